@@ -12,11 +12,11 @@ import polars as pl
 
 from benchmarks.measure import QUICK, heading, row
 from linucb import make_policy
-from linucb.core.model import Model
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.policies.loader import compiler
-from linucb.policies.online import OnlineModel
+from linucb.model.model import Model
+from linucb.policy.loader import compiler
+from linucb.policy.online import OnlineModel
 
 ARMS, FEATURES = 5, 4
 

@@ -24,10 +24,10 @@ from benchmarks import catalogue_worlds as worlds
 from benchmarks.measure import CORES, LINUCB, ONE_THREAD, heading, ratio, row, spread
 from benchmarks.work import ARMS, DIMENSION, make
 from linucb import Bandit, model_file
-from linucb.core.model import Model
+from linucb.data.times import format_time, now
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.records.times import format_time, now
+from linucb.model.model import Model
 from linucb.server.worker import run_uvicorn
 
 CONNECTIONS, SECONDS, RUNS = 32, 3, 3

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from linucb.bandit import Bandit
-    from linucb.core.snapshot import Snapshot
+    from linucb.data.decisions import Decision, Decisions, Rating
+    from linucb.data.events import Events
     from linucb.errors import BadRecord, LinUCBError, UsageError
-    from linucb.policies.explanation import Explanation
-    from linucb.policies.policy import make_policy
-    from linucb.records.decisions import Decision, Decisions, Rating
-    from linucb.records.events import Events
+    from linucb.model.snapshot import Snapshot
+    from linucb.policy.explanation import Explanation
+    from linucb.policy.policy import make_policy
 
 __all__ = [
     "BadRecord",
@@ -26,7 +26,7 @@ __all__ = [
     "make_policy",
 ]
 
-_HOMES = ("errors", "records.decisions", "records.events", "policies.policy", "core.snapshot", "bandit")
+_HOMES = ("errors", "data.decisions", "data.events", "policy.policy", "model.snapshot", "bandit")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linucb import model_file
-from linucb.arrays import Floats
 from linucb.blocks import Given
-from linucb.core.model import Model
+from linucb.data.arrays import Floats
+from linucb.data.decisions import Decision, Decisions, Rating
+from linucb.data.events import Events
+from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
+from linucb.data.requests import Candidates, FreshIds, Hashed, Requests, fresh_id
+from linucb.data.times import NO_TIME, SECOND, Duration, as_duration, as_record_time, now
+from linucb.data.values import (
+    Features,
+    as_arm,
+    as_candidates,
+    as_number,
+    as_slot,
+    as_slot_count,
+    as_text,
+    as_weight,
+    is_missing,
+    nested_value,
+)
 from linucb.errors import UsageError
 from linucb.features.encoding import (
     PER_CANDIDATE,
@@ -31,30 +47,14 @@ from linucb.features.hashing import DEFAULT_DIMENSION, HashedItems, crossed_cont
 from linucb.features.layout import Layout
 from linucb.features.quick import contexts_of, numbers, request_record
 from linucb.features.settings import Settings
-from linucb.limits import MAX_MAGNITUDE, MAX_SLOTS
+from linucb.model.model import Model
 from linucb.model_watch import ModelWatch
-from linucb.policies.arrays import FIRST, TREATMENT
-from linucb.policies.explanation import Explanation, explain
-from linucb.policies.loader import compiler
-from linucb.policies.online import OnlineModel
-from linucb.policies.policy import Alpha, Policy, make_policy
-from linucb.policies.scorer import Scorer, baseline_of
-from linucb.records.decisions import Decision, Decisions, Rating
-from linucb.records.events import Events
-from linucb.records.requests import Candidates, FreshIds, Hashed, Requests, fresh_id
-from linucb.records.times import NO_TIME, SECOND, Duration, as_duration, as_record_time, now
-from linucb.records.values import (
-    Features,
-    as_arm,
-    as_candidates,
-    as_number,
-    as_slot,
-    as_slot_count,
-    as_text,
-    as_weight,
-    is_missing,
-    nested_value,
-)
+from linucb.policy.arrays import FIRST, TREATMENT
+from linucb.policy.explanation import Explanation, explain
+from linucb.policy.loader import compiler
+from linucb.policy.online import OnlineModel
+from linucb.policy.policy import Alpha, Policy, make_policy
+from linucb.policy.scorer import Scorer, baseline_of
 from linucb.tables import as_row, listed
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
+from linucb.data.events import unusable_rows
+from linucb.data.values import candidate_features, is_missing, nested_value
 from linucb.errors import UsageError
 from linucb.features.encoding import Records, are_records, encode_rows, field_of
 from linucb.features.quick import contexts_of
 from linucb.features.settings import Settings
-from linucb.records.events import unusable_rows
-from linucb.records.values import candidate_features, is_missing, nested_value
 from linucb.tables import TableRows, as_items, as_rows
 
 _OF_ITS_OWN = frozenset(["candidates", "slot", "slots"])

@@ -13,15 +13,15 @@ import fastavro
 import numpy as np
 from xxhash import xxh3_64, xxh3_128_digest
 
-from linucb.arrays import Floats, pack_triangle, unpack_triangle
-from linucb.atomic import replacing
-from linucb.core.ledger import Ledger
-from linucb.core.model import Model
-from linucb.core.snapshot import Snapshot
+from linucb.data.arrays import Floats, pack_triangle, unpack_triangle
+from linucb.data.inputs import Input
+from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
-from linucb.records.inputs import Input
-from linucb.records.times import NO_TIME
+from linucb.io.atomic import replacing
+from linucb.model.ledger import Ledger
+from linucb.model.model import Model
+from linucb.model.snapshot import Snapshot
 
 FORMAT = 2  # the newest
 _TRIANGLE = "upper triangle, row by row, as little-endian float64"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from linucb import model_file
-from linucb.core.model import Model
 from linucb.errors import LinUCBError
+from linucb.model.model import Model
 
 _log = logging.getLogger("linucb")
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from linucb.arrays import Floats, factorize
+from linucb.data.arrays import Floats, factorize
+from linucb.data.decisions import KEPT_PREFIX
+from linucb.data.events import unusable_rows
+from linucb.data.values import as_text, plain_name
 from linucb.errors import BadRecord
 from linucb.features.encoding import PER_CANDIDATE
 from linucb.features.layout import Layout
-from linucb.records.decisions import KEPT_PREFIX
-from linucb.records.events import unusable_rows
-from linucb.records.values import as_text, plain_name
 
 _ORDINARY = frozenset([dict, list, tuple, type(None)])
 _OF_ITS_OWN = frozenset(["candidates", "slot", "slots", *PER_CANDIDATE, *PER_CANDIDATE.values()])

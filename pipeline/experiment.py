@@ -10,11 +10,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from linucb.data.rejected import Rejected
+from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
-from linucb.policies.policy import Policy
-from linucb.records.rejected import Rejected
-from linucb.records.tally import Tally
+from linucb.policy.policy import Policy
 from pipeline.display.summary import tell_notices
 from pipeline.display.terminal import cell, printable, say
 from pipeline.options.base import LogOptions

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
+from linucb.data.times import as_duration, format_duration
 from linucb.join.rules import DEFAULT_WAIT, JoinRules
-from linucb.records.times import as_duration, format_duration
 from pipeline.options.base import flag
 from pipeline.options.judging import TuneOptions
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from linucb import Bandit, Events, Snapshot
-from linucb.core.model import Model
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.policies.scorer import Scorer
+from linucb.model.model import Model
+from linucb.policy.scorer import Scorer
 from tests.reference import exact_means_and_widths
 
 BLOCK, QUERIES, EVENTS = 512, 50, 10_000

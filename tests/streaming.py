@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from linucb import LinUCBError, model_file
-from linucb.folders.loop import Controls
-from linucb.records.times import SECOND, now
+from linucb.data.times import SECOND, now
+from linucb.stream.loop import Controls
 from pipeline.grammar import parse
 from pipeline.jobs import folder_stream
 from pipeline.options import typed

@@ -13,14 +13,14 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 
 from linucb import Events, LinUCBError, Snapshot
-from linucb.arrays import texts
-from linucb.brokers import start
+from linucb.data.arrays import texts
+from linucb.data.events import hash_ids
+from linucb.data.times import SECOND
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.join.open_joins import BAGS, OpenJoins
 from linucb.join.rules import JoinRules, Rewards
-from linucb.records.events import hash_ids
-from linucb.records.times import SECOND
+from linucb.stream.brokers import start
 from pipeline.grammar import parse
 from pipeline.jobs import broker_stream
 from pipeline.options import typed

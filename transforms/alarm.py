@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from apache_beam.metrics import Metrics
 
-from linucb.records.rejected import Rejected
+from linucb.data.rejected import Rejected
 from transforms.reporting import METRICS_NAMESPACE
 
 _SAMPLE, _SHARE, _LOG_SECONDS = 100, 0.9, 60

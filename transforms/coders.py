@@ -9,8 +9,11 @@ import apache_beam as beam
 import numpy as np
 import polars as pl
 
-from linucb.core.ledger import Ledger
-from linucb.core.snapshot import Snapshot
+from linucb.data.decisions import Choices, Rating
+from linucb.data.events import Events
+from linucb.data.rejected import Rejected
+from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.tally import Tally
 from linucb.io.formats.json_columns import JsonRecords
 from linucb.io.formats.table import Table
 from linucb.io.kinds import Logged
@@ -18,11 +21,8 @@ from linucb.io.output import frame_bytes
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.parsing.parser import RequestBlock
 from linucb.join.rules import Rewards
-from linucb.records.decisions import Choices, Rating
-from linucb.records.events import Events
-from linucb.records.rejected import Rejected
-from linucb.records.requests import Candidates, FreshIds, Offer, Requests
-from linucb.records.tally import Tally
+from linucb.model.ledger import Ledger
+from linucb.model.snapshot import Snapshot
 
 
 class Block:

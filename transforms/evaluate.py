@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import numpy as np
 
-from linucb.core.model import Model
+from linucb.data.events import Events
+from linucb.data.inputs import Input
+from linucb.data.tally import Tally
+from linucb.data.times import NO_TIME, format_time
 from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.target import Target
 from linucb.evaluation.verdict import compare, judge
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, logged_version
-from linucb.policies.policy import Policy
-from linucb.records.events import Events
-from linucb.records.inputs import Input
-from linucb.records.tally import Tally
-from linucb.records.times import NO_TIME, format_time
+from linucb.model.model import Model
+from linucb.policy.policy import Policy
 from transforms.base import PCollection, Stage, use_one_blas_thread
 from transforms.reporting import TALLY, report, reporting
 

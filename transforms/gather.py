@@ -12,13 +12,13 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.arrays import Ints, groups, texts
-from linucb.core.admission import admit
+from linucb.data import packing
+from linucb.data.arrays import Ints, groups, texts
+from linucb.data.events import Events, hash_ids
+from linucb.data.limits import MAX_ARMS
+from linucb.data.times import Duration, as_duration, now
 from linucb.features.settings import Settings
-from linucb.limits import MAX_ARMS
-from linucb.records import packing
-from linucb.records.events import Events, hash_ids
-from linucb.records.times import Duration, as_duration, now
+from linucb.model.admission import admit
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, keyed
 from transforms.join import JoinedEvents

@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from linucb.records.times import NO_TIME
+from linucb.data.times import NO_TIME
 from transforms.base import PCollection, Stage
 from transforms.coders import Block
 from transforms.reporting import METRICS_NAMESPACE

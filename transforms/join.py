@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from linucb.arrays import groups
-from linucb.core.revisions import UNREVISED, Revisions
+from linucb.data.arrays import groups
+from linucb.data.events import Events, hash_ids
+from linucb.data.times import END_OF_TIME, NO_TIME, Duration, as_duration
 from linucb.errors import UsageError
 from linucb.join.batch import join_batch
 from linucb.join.carried import Carried
 from linucb.join.rules import DEFAULT_WAIT, JoinRules, Rewards
-from linucb.records.events import Events, hash_ids
-from linucb.records.times import END_OF_TIME, NO_TIME, Duration, as_duration
+from linucb.model.revisions import UNREVISED, Revisions
 from transforms._compat import lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, meet
 from transforms.live_join import JoinStore, join_in_store, join_live, outputs

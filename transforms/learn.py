@@ -14,14 +14,14 @@ from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.arrays import groups
-from linucb.core.ledger import Ledger
-from linucb.core.model import dealt_to_shards
-from linucb.core.snapshot import Snapshot
+from linucb.data.arrays import groups
+from linucb.data.events import Events
+from linucb.data.times import Duration, as_duration, now
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
-from linucb.records.events import Events
-from linucb.records.times import Duration, as_duration, now
+from linucb.model.ledger import Ledger
+from linucb.model.model import dealt_to_shards
+from linucb.model.snapshot import Snapshot
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, side, use_one_blas_thread
 from transforms.origin import Initial, as_origin

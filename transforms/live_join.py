@@ -13,11 +13,11 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.core.revisions import UNREVISED, Revisions
+from linucb.data.events import Events
+from linucb.data.times import NO_TIME, SECOND, now
 from linucb.join.open_joins import BAGS, Bag, OpenJoins
 from linucb.join.rules import Joined, JoinRules, Rewards
-from linucb.records.events import Events
-from linucb.records.times import NO_TIME, SECOND, now
+from linucb.model.revisions import UNREVISED, Revisions
 from transforms.alarm import watch
 from transforms.reporting import METRICS_NAMESPACE, report
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from linucb.core.model import Model, newest_snapshots
-from linucb.core.snapshot import Snapshot
+from linucb.data.inputs import Input
 from linucb.features.catalogue import Catalogue
 from linucb.features.settings import Settings
-from linucb.policies.scorer import Scorer
-from linucb.records.inputs import Input
+from linucb.model.model import Model, newest_snapshots
+from linucb.model.snapshot import Snapshot
+from linucb.policy.scorer import Scorer
 from transforms.origin import Initial, as_origin
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from linucb.core.model import Model
-from linucb.core.revisions import UNREVISED, Revisions
-from linucb.core.snapshot import Snapshot
 from linucb.io import storage
 from linucb.io.retired import RetiredArms
+from linucb.model.model import Model
+from linucb.model.revisions import UNREVISED, Revisions
+from linucb.model.snapshot import Snapshot
 
 _read_model = lru_cache(maxsize=1)(storage.read_model)
 

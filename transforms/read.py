@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import numpy as np
 
-from linucb.core.model import check_arm_count
-from linucb.core.snapshot import Snapshot
+from linucb.data.events import Events
+from linucb.data.inputs import Input
+from linucb.data.tally import Tally
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.features.statistics import Statistics, completed
@@ -22,9 +23,8 @@ from linucb.io.parsing.parser import RequestBlock
 from linucb.io.parsing.schema import infer_settings, visitor_names
 from linucb.io.reader import Log, Planner, Reader
 from linucb.join.rules import Rewards
-from linucb.records.events import Events
-from linucb.records.inputs import Input
-from linucb.records.tally import Tally
+from linucb.model.model import check_arm_count
+from linucb.model.snapshot import Snapshot
 from transforms.base import PCollection, Stage, keyed, side, use_one_blas_thread
 from transforms.read_model import ReadModel
 from transforms.reporting import TALLY, report, reporting

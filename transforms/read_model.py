@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from linucb.core.model import Model
-from linucb.core.snapshot import Snapshot
+from linucb.data.requests import fresh_id
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io import storage
-from linucb.records.requests import fresh_id
+from linucb.model.model import Model
+from linucb.model.snapshot import Snapshot
 from transforms.base import PCollection, Stage
 
 _in_this_process: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()

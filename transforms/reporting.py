@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from linucb.records.rejected import Rejected
-from linucb.records.tally import Tally
+from linucb.data.rejected import Rejected
+from linucb.data.tally import Tally
 
 REJECTED, TALLY = "rejected", "tally"
 METRICS_NAMESPACE = "linucb"

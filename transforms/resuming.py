@@ -4,12 +4,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from linucb.core.model import Model
-from linucb.core.reward_rate import WARNING_RATIO, RewardSums, collapse
+from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
 from linucb.io import storage
 from linucb.join.carried import Carried
-from linucb.records.tally import Tally
+from linucb.model.model import Model
+from linucb.model.reward_rate import WARNING_RATIO, RewardSums, collapse
 from transforms.base import PCollection, Stage, side
 from transforms.join import Continued
 

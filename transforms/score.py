@@ -9,17 +9,17 @@ import numpy as np
 from apache_beam.coders import BytesCoder, StrUtf8Coder
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec
 
-from linucb.core.model import Model
-from linucb.core.snapshot import Snapshot
+from linucb.data.rejected import Rejected
 from linucb.errors import UsageError
 from linucb.features.catalogue import Catalogue
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile
 from linucb.io.parsing.decisions import DecisionBlock, with_visitors
 from linucb.io.parsing.parser import RequestBlock
-from linucb.policies.policy import Policy, make_policy
-from linucb.policies.scorer import Scorer
-from linucb.records.rejected import Rejected
+from linucb.model.model import Model
+from linucb.model.snapshot import Snapshot
+from linucb.policy.policy import Policy, make_policy
+from linucb.policy.scorer import Scorer
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, meet, side, use_one_blas_thread
 from transforms.model_state import ModelState

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from apache_beam.transforms.window import GlobalWindows
 
+from linucb.data.times import now
 from linucb.errors import UsageError
 from linucb.io import output, storage
 from linucb.io.parsing.decisions import EMPTY_SCHEMA
-from linucb.records.times import now
 from transforms.base import PCollection, Stage, once, side_list
 
 _REJECTED_PART_BYTES = 2**22

@@ -13,14 +13,14 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
 from linucb import model_file
-from linucb.core.model import Model, check_arm_count
+from linucb.data.tally import Tally
+from linucb.data.times import SECOND, Duration, as_duration, now
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.catalogue import CatalogueFile
 from linucb.io.history import keep_copy, keep_now
-from linucb.records.tally import Tally
-from linucb.records.times import SECOND, Duration, as_duration, now
+from linucb.model.model import Model, check_arm_count
 from transforms.base import PCollection, Stage, is_streaming, keyed, once, side, side_list
 from transforms.model_state import ModelState
 from transforms.origin import Initial, as_origin

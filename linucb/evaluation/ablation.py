@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
+from linucb.data.requests import Hashed
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.features.hashing import crossed_context, hash_item
 from linucb.features.layout import Layout
-from linucb.records.requests import Hashed
 
 # Unless they are features, columns of these names are read as the fields of the same name.
 _STANDARD = ("weight", "propensity", "slot")

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from linucb.arrays import Bools, Ints
+from linucb.data.arrays import Bools, Ints
+from linucb.data.events import Events
+from linucb.data.requests import Candidates, Offer, Requests
+from linucb.data.times import NO_TIME
 from linucb.features.catalogue import Catalogue
 from linucb.features.settings import Settings
-from linucb.records.events import Events
-from linucb.records.requests import Candidates, Offer, Requests
-from linucb.records.times import NO_TIME
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Bools, Floats
-from linucb.core.ledger import solve
-from linucb.core.model import Model
+from linucb.data.arrays import Bools, Floats
 from linucb.evaluation.uncertainty import Coefficients, Fit
 from linucb.features.layout import Layout
+from linucb.model.ledger import solve
+from linucb.model.model import Model
 
 _ARMS_AT_ONCE = 64
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
 from linucb.evaluation.intervals import Estimate, ratio_interval
 from linucb.evaluation.sums import (
     ONE,

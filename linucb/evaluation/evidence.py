@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from linucb.core.model import check_arm_count
 from linucb.evaluation.sums import Sums
+from linucb.model.model import check_arm_count
 
 
 @dataclass

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from linucb.arrays import Floats, Ints, groups
-from linucb.core.model import SHARED
+from linucb.data.arrays import Floats, Ints, groups
+from linucb.data.times import NO_TIME
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.simulation import beginner
-from linucb.policies.online import OnlineModel
-from linucb.policies.policy import LinUCB
-from linucb.records.times import NO_TIME
+from linucb.model.model import SHARED
+from linucb.policy.online import OnlineModel
+from linucb.policy.policy import LinUCB
 
 PERIODS = 10
 

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from linucb.arrays import Bools, Floats, Ints
+from linucb.data import packing
+from linucb.data.arrays import Bools, Floats, Ints
 from linucb.evaluation.intervals import Moments
-from linucb.records import packing
 
 CONTROL, TREATMENT = "control", "treatment"
 BUCKETS = 4096

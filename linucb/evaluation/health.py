@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from linucb.core.ledger import absorb
-from linucb.core.model import Model
 from linucb.evaluation.uncertainty import Fit
+from linucb.model.ledger import absorb
+from linucb.model.model import Model
 
 _NAMES_SHOWN = 5
 _DOMINANT_SHARE = 0.9

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaincinv, ndtri
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
 
 _EVENTS_AT_ONCE = 2048  # stays in the processor's cache
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Bools, Floats, Ints
-from linucb.core.model import Model
+from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.times import NO_TIME
 from linucb.evaluation.evidence import Evidence
-from linucb.records.times import NO_TIME
+from linucb.model.model import Model
 
 
 class Overlap(NamedTuple):

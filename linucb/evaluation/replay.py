@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Floats, Ints
+from linucb.data.arrays import Floats, Ints
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.simulation import beginner, generator
-from linucb.policies.online import OnlineModel
-from linucb.policies.policy import Estimates, Policy, Ratings, Thompson
+from linucb.policy.online import OnlineModel
+from linucb.policy.policy import Estimates, Policy, Ratings, Thompson
 
 _Z = 1.959964
 _MOST_AHEAD = 256

@@ -7,16 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import stdtrit
 
-from linucb.arrays import Floats, Ints
-from linucb.core.model import Model
-from linucb.core.snapshot import Snapshot
+from linucb.data.arrays import Floats, Ints
+from linucb.data.requests import Requests
+from linucb.data.times import NO_TIME
 from linucb.features.catalogue import Catalogue
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.policies.online import OnlineModel, compiler
-from linucb.policies.policy import Policy
-from linucb.records.requests import Requests
-from linucb.records.times import NO_TIME
+from linucb.model.model import Model
+from linucb.model.snapshot import Snapshot
+from linucb.policy.online import OnlineModel, compiler
+from linucb.policy.policy import Policy
 
 THETA_SPREAD = 0.5
 _CURVE_POINTS = 500

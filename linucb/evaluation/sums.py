@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from linucb.arrays import Floats, Ints
+from linucb.data.arrays import Floats, Ints
 from linucb.evaluation.intervals import Moments
 
 # An event's terms, each times its event weight. `weight` is the importance weight, after any clipping.

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linucb.arrays import Bools, Floats, Ints, factorize
-from linucb.core.model import SHARED, Model, dealt_to_shards
+from linucb.data.arrays import Bools, Floats, Ints, factorize
+from linucb.data.events import Events
+from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS, TIE
+from linucb.data.requests import Requests
+from linucb.data.times import NO_TIME
 from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.overlap import Memory
 from linucb.evaluation.sums import Outcomes, Pages, Sums
 from linucb.features.catalogue import Catalogue
-from linucb.limits import MAX_MAGNITUDE, MAX_SLOTS, TIE
-from linucb.policies.choice import Rated
-from linucb.policies.policy import Policy, Random, Thompson
-from linucb.policies.scorer import Scorer
-from linucb.records.events import Events
-from linucb.records.requests import Requests
-from linucb.records.times import NO_TIME
+from linucb.model.model import SHARED, Model, dealt_to_shards
+from linucb.policy.choice import Rated
+from linucb.policy.policy import Policy, Random, Thompson
+from linucb.policy.scorer import Scorer
 
 _HEAVIEST = 1e30  # past it, the cubes of the sums could overflow
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
+from linucb.data.times import NO_TIME, UNITS
 from linucb.errors import LinUCBError
 from linucb.evaluation.ablation import Feature, features_of, without
 from linucb.evaluation.choice_log import ChoiceLog
@@ -21,8 +22,7 @@ from linucb.evaluation.intervals import Estimate, Moments, ratio_interval
 from linucb.evaluation.replay import replay
 from linucb.evaluation.uniformity import uniform_rows
 from linucb.evaluation.verdict import BETTER, CANNOT_TELL, WORSE, side
-from linucb.policies.policy import Alpha, LinUCB
-from linucb.records.times import NO_TIME, UNITS
+from linucb.policy.policy import Alpha, LinUCB
 
 MIN_EVENTS = 100
 _RIDGES = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0, 10_000.0)

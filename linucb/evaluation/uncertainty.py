@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtri, stdtrit
 
-from linucb.arrays import Floats
-from linucb.core.model import Model
+from linucb.data.arrays import Floats
+from linucb.model.model import Model
 
 LEVEL = 0.95
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from linucb.arrays import Floats, Ints, texts
+from linucb.data.arrays import Floats, Ints, texts
 from linucb.errors import LinUCBError
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.simulation import generator

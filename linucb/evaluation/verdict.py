@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from linucb.data.times import NO_TIME, format_time
 from linucb.evaluation.estimators import Estimators
 from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.intervals import Estimate
 from linucb.evaluation.overlap import Overlap
-from linucb.records.times import NO_TIME, format_time
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from linucb.records.values import Features
+from linucb.data.values import Features
 
 
 @dataclass(frozen=True, eq=False)

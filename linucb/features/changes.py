@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from linucb.arrays import Floats, Ints
+from linucb.data.arrays import Floats, Ints
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 

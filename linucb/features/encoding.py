@@ -5,15 +5,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from linucb.arrays import Floats
-from linucb.errors import BadRecord, UsageError
-from linucb.features.hashing import crossed_context, hash_item, hash_visitor
-from linucb.features.layout import Layout
-from linucb.features.settings import Settings
-from linucb.records.decisions import DECIDED_FIELDS, KEPT_PREFIX
-from linucb.records.events import checked_matrix
-from linucb.records.requests import Candidates, Offer, Requests
-from linucb.records.values import (
+from linucb.data.arrays import Floats
+from linucb.data.decisions import DECIDED_FIELDS, KEPT_PREFIX
+from linucb.data.events import checked_matrix
+from linucb.data.requests import Candidates, Offer, Requests
+from linucb.data.values import (
     Features,
     as_arm,
     as_candidate_vectors,
@@ -28,6 +24,10 @@ from linucb.records.values import (
     is_missing,
     nested_value,
 )
+from linucb.errors import BadRecord, UsageError
+from linucb.features.hashing import crossed_context, hash_item, hash_visitor
+from linucb.features.layout import Layout
+from linucb.features.settings import Settings
 
 # The field that gives one vector per candidate, in place of a common one.
 PER_CANDIDATE = {"context": "candidate_contexts", "shared_context": "candidate_shared_contexts"}

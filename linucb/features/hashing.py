@@ -16,15 +16,11 @@ import numpy as np
 import orjson
 from xxhash import xxh3_64_intdigest
 
-from linucb.arrays import Floats, Ints
-from linucb.errors import BadRecord
-from linucb.features.catalogue import Catalogue
-from linucb.features.layout import Layout
-from linucb.features.settings import Settings
-from linucb.limits import MAX_MAGNITUDE
-from linucb.records.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
-from linucb.records.requests import Hashed
-from linucb.records.values import (
+from linucb.data.arrays import Floats, Ints
+from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
+from linucb.data.limits import MAX_MAGNITUDE
+from linucb.data.requests import Hashed
+from linucb.data.values import (
     ROW_NUMBERS,
     Features,
     as_candidates,
@@ -34,6 +30,10 @@ from linucb.records.values import (
     category_key,
     plain_name,
 )
+from linucb.errors import BadRecord
+from linucb.features.catalogue import Catalogue
+from linucb.features.layout import Layout
+from linucb.features.settings import Settings
 
 DEFAULT_DIMENSION = 512
 MAX_VALUES = 2048  # of a visitor or an item, once flattened
@@ -145,7 +145,7 @@ def _reaches_into(patterns: list[str], name: str) -> bool:
 
 
 def crossed_context(layout: Layout, visitor: Hashed, item: Hashed) -> Floats:
-    from linucb.core.kernels import cross
+    from linucb.model.kernels import cross
 
     keys, numbers, item_keys, item_numbers = map(np.array, (*visitor, *item))
     places, values = cross(keys, numbers, item_keys, item_numbers, layout.crossed)

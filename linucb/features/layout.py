@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
+from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, KEPT_PREFIX
+from linucb.data.limits import MAX_FEATURES, MAX_MAGNITUDE
+from linucb.data.values import are_booleans, as_feature, as_text, as_vector, category_key, nested_value
 from linucb.errors import UsageError
-from linucb.limits import MAX_FEATURES, MAX_MAGNITUDE
-from linucb.records.decisions import CONTROL_FIELDS, DECIDED_FIELDS, KEPT_PREFIX
-from linucb.records.values import are_booleans, as_feature, as_text, as_vector, category_key, nested_value
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
 from linucb.features.encoding import PER_CANDIDATE, as_record
 from linucb.features.layout import Layout
 from linucb.tables import as_items, as_row, as_rows

@@ -4,10 +4,10 @@ import math
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
+from linucb.data.limits import MAX_FEATURES
+from linucb.data.values import Features
 from linucb.errors import UsageError
 from linucb.features.layout import Layout
-from linucb.limits import MAX_FEATURES
-from linucb.records.values import Features
 
 _FORMAT_1 = {
     *("layout", "ridge", "half_life", "arm_ttl", "columns", "items", "vectors"),

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from linucb.arrays import Floats, Ints
+from linucb.data.arrays import Floats, Ints
+from linucb.data.values import are_booleans, category_key
 from linucb.errors import LinUCBError
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.records.values import are_booleans, category_key
 
 
 @dataclass(frozen=True, eq=False)

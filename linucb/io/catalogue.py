@@ -12,7 +12,9 @@ from typing import Any
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from linucb.core.model import check_arm_count
+from linucb.data.decisions import jsonable
+from linucb.data.requests import fresh_id
+from linucb.data.values import Features
 from linucb.errors import BadRecord, LinUCBError, UsageError
 from linucb.features.catalogue import Catalogue
 from linucb.features.hashing import hash_item
@@ -20,9 +22,7 @@ from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.items import catalogue_items
-from linucb.records.decisions import jsonable
-from linucb.records.requests import fresh_id
-from linucb.records.values import Features
+from linucb.model.model import check_arm_count
 
 _REMOTE_INTERVAL = 5.0  # seconds between looks at an object store
 _VERSION = re.compile(r"\.versions/[0-9a-f]{16}$")

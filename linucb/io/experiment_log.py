@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from linucb.arrays import Floats, Ints, factorize, texts
+from linucb.data.arrays import Floats, Ints, factorize, texts
+from linucb.data.events import Events
+from linucb.data.values import as_slot, category_key
 from linucb.evaluation.groups import CONTROL, TREATMENT, GroupSums, visitor_keys
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
@@ -21,8 +23,6 @@ from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.shown import Shown
 from linucb.io.reader import Log
 from linucb.join.rules import JoinRules
-from linucb.records.events import Events
-from linucb.records.values import as_slot, category_key
 
 
 @dataclass(frozen=True)

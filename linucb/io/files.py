@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
+from linucb.data.rejected import EXPECTED_REASONS
+from linucb.data.times import END_OF_TIME
 from linucb.errors import LinUCBError
 from linucb.io.formats import avro, csv, dsjson, jsonl, parquet, text
 from linucb.io.formats.split import Split, opened
 from linucb.io.formats.table import Table
 from linucb.io.listing import TEXT_FORMATS, format_of
 from linucb.io.options import Reading
-from linucb.records.rejected import EXPECTED_REASONS
-from linucb.records.times import END_OF_TIME
 
 SPLIT_BYTES = 2**26
 _PLANNERS = {"avro": avro.plan, "parquet": parquet.plan, **dict.fromkeys(TEXT_FORMATS, text.plan)}

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from linucb.core.model import check_arm_count
+from linucb.data.events import Events
+from linucb.data.rejected import Rejected
+from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.tally import Tally
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.features.catalogue import Catalogue
 from linucb.features.hashing import hash_item, hash_visitor, visitor_fields
@@ -24,10 +27,7 @@ from linucb.io.parsing.warnings import category_warnings
 from linucb.io.reader import Log, Parsed, Planner, Reader, check_spelled_alike
 from linucb.join.batch import join_batch
 from linucb.join.rules import JoinRules
-from linucb.records.events import Events
-from linucb.records.rejected import Rejected
-from linucb.records.requests import Candidates, FreshIds, Offer, Requests
-from linucb.records.tally import Tally
+from linucb.model.model import check_arm_count
 
 
 @dataclass

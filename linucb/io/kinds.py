@@ -7,7 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Bools, Floats, Texts, factorize, groups, texts
+from linucb.data.arrays import Bools, Floats, Texts, factorize, groups, texts
+from linucb.data.events import Events
+from linucb.data.requests import FreshIds, Requests
+from linucb.data.times import NO_TIME, now
 from linucb.errors import BadRecord
 from linucb.features.encoding import place_among
 from linucb.features.layout import Layout
@@ -21,10 +24,7 @@ from linucb.io.parsing.item_warnings import item_warnings
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.parsing.shown import Shown, as_shown
 from linucb.join.rules import Rewards
-from linucb.policies.scorer import NO_CANDIDATES
-from linucb.records.events import Events
-from linucb.records.requests import FreshIds, Requests
-from linucb.records.times import NO_TIME, now
+from linucb.policy.scorer import NO_CANDIDATES
 
 
 class Kind(ABC):

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from linucb.core.model import check_arm_count
+from linucb.data.events import Events
+from linucb.data.tally import Tally
+from linucb.data.values import UNNAMED, plain_name
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.simulation import Labelled
 from linucb.io.formats.split import Split
@@ -21,9 +23,7 @@ from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.schema import infer_settings
 from linucb.io.parsing.warnings import class_warnings
 from linucb.io.reader import Log
-from linucb.records.events import Events
-from linucb.records.tally import Tally
-from linucb.records.values import UNNAMED, plain_name
+from linucb.model.model import check_arm_count
 
 # In a table this long, a column in which most values occur once holds no categories.
 _ENOUGH_ROWS = 50

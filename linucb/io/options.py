@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
+from linucb.data.limits import MAX_MAGNITUDE
+from linucb.data.times import END_OF_TIME, NO_TIME, TIME_UNITS, Duration, as_time
 from linucb.errors import UsageError
 from linucb.io.listing import FORMATS
-from linucb.limits import MAX_MAGNITUDE
-from linucb.records.times import END_OF_TIME, NO_TIME, TIME_UNITS, Duration, as_time
 
 # Each standard field with the option that names another column for it.
 COLUMN_OPTIONS = {

@@ -10,12 +10,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from linucb.data.decisions import DECIDED_FIELDS
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.formats import csv
 from linucb.io.formats.table import cell_text
 from linucb.io.listing import KNOWN_EXTENSIONS, extension, format_of, is_gzipped
-from linucb.records.decisions import DECIDED_FIELDS
 
 Schema = dict[str, pl.DataType]
 _NO_CAST_TO_TEXT = (pl.Binary, pl.Duration, pl.BaseExtension)

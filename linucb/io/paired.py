@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linucb.data.inputs import Input
 from linucb.features.settings import Settings
 from linucb.io.formats.split import Split
 from linucb.io.kinds import ChoiceKind, Logged
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.shown import Shown
-from linucb.records.inputs import Input
 
 
 class Baseline(NamedTuple):

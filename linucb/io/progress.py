@@ -19,6 +19,10 @@ import orjson
 import polars as pl
 from xxhash import xxh3_64_hexdigest, xxh3_128
 
+from linucb.data.decisions import jsonable
+from linucb.data.inputs import Input
+from linucb.data.tally import Tally
+from linucb.data.times import END_OF_TIME
 from linucb.errors import LinUCBError
 from linucb.io import files
 from linucb.io.formats import text
@@ -27,10 +31,6 @@ from linucb.io.formats.split import Split, Window, opened
 from linucb.io.formats.table import Table
 from linucb.io.listing import JSON_FORMATS, TEXT_FORMATS, format_of, is_gzipped
 from linucb.io.options import Reading
-from linucb.records.decisions import jsonable
-from linucb.records.inputs import Input
-from linucb.records.tally import Tally
-from linucb.records.times import END_OF_TIME
 
 _OPENING = 64  # records; two files that start with so many alike are taken to be one log
 _CHANCE = 8  # one file may repeat so few records of another by chance

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from linucb.data.inputs import Input
+from linucb.data.rejected import EXPECTED_REASONS, Rejected
+from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.features.statistics import Statistics, measuring
@@ -23,9 +26,6 @@ from linucb.io.parsing.fields import Fields
 from linucb.io.parsing.ids import look_alike
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.schema import check_named
-from linucb.records.inputs import Input
-from linucb.records.rejected import EXPECTED_REASONS, Rejected
-from linucb.records.tally import Tally
 
 EVENTS, REWARDS, REQUESTS = "events", "rewards", "requests"
 _BLOCK_NUMBERS = 2**21  # a narrow table may encode to very wide contexts

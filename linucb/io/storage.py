@@ -11,9 +11,10 @@ from typing import IO, Protocol
 
 from xxhash import xxh3_128_hexdigest
 
-from linucb import atomic, model_file
-from linucb.core.model import Model
+from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
+from linucb.io import atomic
+from linucb.model.model import Model
 
 ABSENT = "absent"  # the digest of a file that is not there
 # Their errors are a refusal or an outage, though few of them are an OSError.

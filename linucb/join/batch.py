@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Bools, Floats
+from linucb.data.arrays import Bools, Floats
+from linucb.data.events import Events
+from linucb.data.times import NO_TIME
 from linucb.join.carried import NO_DECISIONS, Carried, has_id_in
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss_unmatched, match
-from linucb.records.events import Events
-from linucb.records.times import NO_TIME
 
 
 class Amendment(NamedTuple):

@@ -8,12 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from linucb.arrays import Bools, Texts
+from linucb.data.arrays import Bools, Texts
+from linucb.data.events import Events
+from linucb.data.times import NO_TIME, format_time
 from linucb.features.changes import moved, sources
 from linucb.features.layout import Layout
 from linucb.join.rules import Rewards
-from linucb.records.events import Events
-from linucb.records.times import NO_TIME, format_time
 
 CARRIED_BYTES = 2**25  # before compression
 _ROW_BYTES = 64  # beside its context

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from linucb.arrays import Bools
-from linucb.records.events import Events
+from linucb.data.arrays import Bools
+from linucb.data.events import Events
 
 Named = tuple[str, str, str | None, int]  # a reward's event id, arm, slot and time
 

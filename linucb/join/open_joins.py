@@ -11,13 +11,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from linucb.arrays import Ints, among, groups, texts
-from linucb.core.revisions import UNREVISED, Revisions
+from linucb.data import packing
+from linucb.data.arrays import Ints, among, groups, texts
+from linucb.data.events import Events, hash_ids
+from linucb.data.rejected import Rejected
+from linucb.data.times import END_OF_TIME, NO_TIME
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss, dismiss_unmatched, late_message, match
-from linucb.records import packing
-from linucb.records.events import Events, hash_ids
-from linucb.records.rejected import Rejected
-from linucb.records.times import END_OF_TIME, NO_TIME
+from linucb.model.revisions import UNREVISED, Revisions
 
 _SLOTS_PER_WAIT = 8
 _RING = 12

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from linucb.arrays import Bools, Floats, Ints, Texts, factorize, texts
+from linucb.data import packing
+from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, texts
+from linucb.data.events import Events
+from linucb.data.limits import MAX_MAGNITUDE
+from linucb.data.rejected import Rejected
+from linucb.data.times import END_OF_TIME, NO_TIME, format_duration, format_time
 from linucb.errors import UsageError
 from linucb.join.copies import as_shown
-from linucb.limits import MAX_MAGNITUDE
-from linucb.records import packing
-from linucb.records.events import Events
-from linucb.records.rejected import Rejected
-from linucb.records.times import END_OF_TIME, NO_TIME, format_duration, format_time
 
 DEFAULT_WAIT = "10m"
 AGGREGATES = ("sum", "first", "last", "max")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from linucb.brokers.topics import Topic
+from linucb.stream.brokers.topics import Topic
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import orjson
 
-from linucb.atomic import replacing
+from linucb.data.times import SECOND
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.groups import GroupSums
+from linucb.io.atomic import replacing
 from linucb.io.experiment_log import GroupKind, read_groups
 from linucb.io.in_memory import Loader
 from linucb.io.options import Reading
 from linucb.join.rules import JoinRules
-from linucb.records.times import SECOND
 from linucb.server.files import DECISIONS, REWARDS, ROLL_SECONDS, log_files, start_of
 
 _ROUND_BYTES = 2**24  # of decisions; it bounds the memory, and how long the learner waits

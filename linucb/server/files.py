@@ -9,8 +9,8 @@ from pathlib import Path
 
 import orjson
 
-from linucb.atomic import sync
-from linucb.records.times import SECOND, now
+from linucb.data.times import SECOND, now
+from linucb.io.atomic import sync
 from linucb.server.log import Entry, Unavailable
 from linucb.server.retries import Place, RecentIds
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from linucb import model_file
-from linucb.core.model import Model
 from linucb.errors import LinUCBError
 from linucb.io import storage
+from linucb.model.model import Model
 from linucb.model_watch import ModelWatch
 from linucb.server.config import Config
 from linucb.server.history import History

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import orjson
 
-from linucb.atomic import replacing
-from linucb.core.model import Model
 from linucb.errors import LinUCBError
+from linucb.io.atomic import replacing
+from linucb.model.model import Model
 
 _MOST_PERIODS = 120
 _LONGEST_PERIOD = 2**15  # seconds, so that the history goes back for 45 days

@@ -11,12 +11,12 @@ from typing import Any
 import javaproperties
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from linucb.brokers.registry import looked_up
-from linucb.brokers.topics import Topic
 from linucb.errors import BadRecord, UsageError
 from linucb.io import storage
 from linucb.server.config import Topics
 from linucb.server.log import Entry, Unavailable
+from linucb.stream.brokers.registry import looked_up
+from linucb.stream.brokers.topics import Topic
 
 _PATIENCE = 5  # seconds
 _DEFAULTS = {"linger.ms": "1", "message.timeout.ms": str(1000 * _PATIENCE), "message.max.bytes": str(2**22)}

@@ -1,4 +1,4 @@
-"""What the server accepts. The shapes and limits are here; `linucb.records.values` judges the values."""
+"""What the server accepts. The shapes and limits are here; `linucb.data.values` judges the values."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -7,14 +7,14 @@ import msgspec
 import orjson
 from msgspec import Meta, Struct
 
+from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
+from linucb.data.times import as_record_time, format_time, now
+from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, plain_name
 from linucb.errors import BadRecord
 from linucb.features.encoding import PER_CANDIDATE
 from linucb.features.settings import Settings
 from linucb.io.formats.jsonl import MAX_NESTING, check_nesting
 from linucb.io.options import COLUMN_OPTIONS
-from linucb.records.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
-from linucb.records.times import as_record_time, format_time, now
-from linucb.records.values import as_number, as_slot, as_text, as_weight, is_missing, plain_name
 from linucb.server.config import Config
 
 MAX_BODY_BYTES = 2**20

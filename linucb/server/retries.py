@@ -14,7 +14,7 @@ from typing import Self
 
 from xxhash import xxh3_64_intdigest
 
-from linucb.atomic import replacing
+from linucb.io.atomic import replacing
 
 CAPACITY = 2**20
 Place = tuple[int, int, int]  # a file's time, and the line's offset and length

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from linucb.core.model import Model
+from linucb.data.rejected import EXPECTED_REASONS
 from linucb.evaluation.lift import Lift
-from linucb.records.rejected import EXPECTED_REASONS
+from linucb.model.model import Model
 from linucb.server.history import Period
 from linucb.server.reports import LearnerReport, Traffic
 

@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 
 import orjson
 
-from linucb.core.model import Model
 from linucb.errors import LinUCBError, UsageError
+from linucb.model.model import Model
 from linucb.server import app, metrics, openapi, worker
 from linucb.server.children import Child
 from linucb.server.config import Config

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from linucb.atomic import writing
 from linucb.errors import UsageError
+from linucb.io.atomic import writing
 from pipeline.demo import batch, live
 from pipeline.options.learning import DemoOptions
 

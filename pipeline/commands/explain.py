@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from linucb.data.times import SECOND
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.settings import Settings
 from linucb.io import storage
@@ -19,9 +20,8 @@ from linucb.io.parsing.decisions import with_visitors
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.parsing.schema import with_items
 from linucb.io.reader import Log, Parsed, Reader
-from linucb.policies.explanation import Explanation, explain
-from linucb.policies.scorer import Scorer
-from linucb.records.times import SECOND
+from linucb.policy.explanation import Explanation, explain
+from linucb.policy.scorer import Scorer
 from pipeline.display.terminal import cell, print_json, print_table, printable, say
 from pipeline.experiment import conclude_reading
 from pipeline.options.choosing import ExplainOptions

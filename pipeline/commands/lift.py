@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
 from linucb.evaluation.lift import Lift, lift
 from linucb.features.settings import Settings
 from linucb.io.experiment_log import GroupKind, read_groups
 from linucb.io.in_memory import Loader
-from linucb.records.tally import Tally
 from pipeline.display.summary import REWARD_COUNTS, show_summary
 from pipeline.display.terminal import print_table, say
 from pipeline.experiment import conclude_reading, print_verdict

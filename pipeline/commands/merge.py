@@ -1,11 +1,11 @@
 """`linucb merge`: add up models that were trained on separate logs."""
 
 from linucb import model_file
-from linucb.core.merging import merged
 from linucb.errors import UsageError
-from linucb.folders.checkpoint import refuse_if_streaming
 from linucb.io import storage
 from linucb.io.files import is_model
+from linucb.model.merging import merged
+from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.models import MergeOptions
 

@@ -1,7 +1,7 @@
 """`linucb reinstate`: let retired arms be chosen again."""
 
+from linucb.data.values import as_arm
 from linucb.io import storage
-from linucb.records.values import as_arm
 from pipeline.commands.retire import change
 from pipeline.options.models import RetireOptions
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from linucb.data.tally import Tally
+from linucb.data.times import NO_TIME
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.replay import mean_reward, replay
 from linucb.evaluation.uniformity import uniform_rows
 from linucb.io.in_memory import Loader, read_choices
-from linucb.records.tally import Tally
-from linucb.records.times import NO_TIME
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.experiment import conclude_reading, described, progress_bar, title
 from pipeline.options.judging import ReplayOptions, WholeLogOptions

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from difflib import get_close_matches
 
-from linucb.brokers import start
+from linucb.data.values import as_arm
 from linucb.io import storage
 from linucb.io.retired import set_retired
-from linucb.records.values import as_arm
+from linucb.stream.brokers import start
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.models import RetireOptions
 

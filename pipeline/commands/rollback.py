@@ -1,10 +1,10 @@
 """`linucb rollback`: go back to a kept model."""
 
-from linucb.brokers import start
+from linucb.data.times import as_time
 from linucb.errors import UsageError
-from linucb.folders.rollback import Kept, choose, roll_back
 from linucb.io import history, storage
-from linucb.records.times import as_time
+from linucb.stream.brokers import start
+from linucb.stream.rollback import Kept, choose, roll_back
 from pipeline.display.model import time_or_none
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.models import RollbackOptions

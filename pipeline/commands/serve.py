@@ -14,18 +14,18 @@ from pathlib import Path
 import filelock
 import orjson
 
-from linucb.atomic import writing
-from linucb.brokers.topics import KAFKA, as_topic
-from linucb.core.model import Model
+from linucb.data.times import SECOND, as_duration
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
+from linucb.io.atomic import writing
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
-from linucb.records.times import SECOND, as_duration
+from linucb.model.model import Model
 from linucb.server import app, retries
 from linucb.server.config import Config, Topics
 from linucb.server.files import STATE
 from linucb.server.status import Status
 from linucb.server.supervisor import Supervisor, View
+from linucb.stream.brokers.topics import KAFKA, as_topic
 from pipeline.display.model import describe
 from pipeline.display.page.live import LivePage
 from pipeline.display.terminal import print_json, print_table, say

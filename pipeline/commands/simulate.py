@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linucb.core.model import check_arm_count
 from linucb.errors import UsageError
 from linucb.evaluation.simulation import (
     Run,
@@ -19,6 +18,7 @@ from linucb.evaluation.simulation import (
     margin,
     play,
 )
+from linucb.model.model import check_arm_count
 from pipeline.display.terminal import cell, print_json, print_table, say
 from pipeline.experiment import check_output, conclude_reading, described, progress_bar, title, write_file
 from pipeline.options.judging import SimulateOptions

@@ -2,9 +2,9 @@
 
 import signal
 
-from linucb.brokers.topics import KAFKA, PUBSUB, as_topic
 from linucb.errors import UsageError
-from linucb.folders.loop import Controls
+from linucb.stream.brokers.topics import KAFKA, PUBSUB, as_topic
+from linucb.stream.loop import Controls
 from pipeline.display.status import StatusLine
 from pipeline.display.summary import learning_counts, show_summary
 from pipeline.display.terminal import say

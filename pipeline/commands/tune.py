@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from linucb.data.times import NO_TIME, format_duration
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.intervals import Estimate
 from linucb.evaluation.tuning import Search, Tuner, Tuning
 from linucb.evaluation.verdict import CANNOT_TELL, side
 from linucb.io.options import Training
-from linucb.records.times import NO_TIME, format_duration
 from pipeline.commands.replay import read_log
 from pipeline.display.summary import show_summary
 from pipeline.display.terminal import print_table, printable, say

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from linucb import model_file
-from linucb.atomic import writing
+from linucb.io.atomic import writing
 from pipeline.demo.shop import FEATURES, OFFERS, Shop
 from pipeline.display.model import show_arms
 from pipeline.display.summary import training_summary

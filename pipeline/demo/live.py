@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from linucb.atomic import replacing
-from linucb.folders.loop import Controls, Status
-from linucb.records.times import SECOND
+from linucb.data.times import SECOND
+from linucb.io.atomic import replacing
+from linucb.stream.loop import Controls, Status
 from pipeline.demo.shop import FEATURES, OFFERS, Shop
 from pipeline.display.terminal import print_json
 from pipeline.grammar import parse

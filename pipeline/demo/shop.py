@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
 
 OFFERS = ("headphones", "novel", "sneakers", "teapot")
 FEATURES = ("young", "mobile", "evening")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from linucb import model_file
-from linucb.arrays import Floats
-from linucb.core.model import Model
-from linucb.records.times import END_OF_TIME, NO_TIME, format_duration, format_time
+from linucb.data.arrays import Floats
+from linucb.data.times import END_OF_TIME, NO_TIME, format_duration, format_time
+from linucb.model.model import Model
 from pipeline.display.terminal import print_table
 
 _ARMS_SHOWN = 50

@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from linucb.arrays import Floats, Ints
+from linucb.data.arrays import Floats, Ints
 from linucb.evaluation.simulation import margin
 from pipeline.display.terminal import cell, printable
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from linucb.records.tally import Tally
+from linucb.data.tally import Tally
 from pipeline.display.terminal import say
 from transforms.reporting import listeners
 

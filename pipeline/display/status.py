@@ -4,8 +4,8 @@ import sys
 import time
 from collections import Counter
 
-from linucb.folders.loop import Status
-from linucb.records.tally import Tally
+from linucb.data.tally import Tally
+from linucb.stream.loop import Status
 from pipeline.display.summary import OTHER_ARM
 from pipeline.display.terminal import say
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from linucb.records.tally import Tally
+from linucb.data.tally import Tally
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.learning import TrainOptions
 

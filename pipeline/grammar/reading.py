@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from linucb.limits import MAX_SLOTS
+from linucb.data.limits import MAX_SLOTS
 from pipeline.grammar.values import (
     Parser,
     checked,

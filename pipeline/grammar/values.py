@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from linucb.data.times import as_duration
 from linucb.errors import UsageError
-from linucb.records.times import as_duration
 
 FILES = "files, globs or folders: Avro, Parquet, JSON Lines or CSV"
 

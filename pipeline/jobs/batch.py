@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import apache_beam as beam
 
+from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import output, storage
 from linucb.io.files import is_model
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.reader import check_spelled_alike
-from linucb.records.tally import Tally
 from pipeline.display.progress import showing_progress
 from pipeline.display.summary import tell_notices
 from pipeline.display.terminal import say

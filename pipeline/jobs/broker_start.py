@@ -7,19 +7,19 @@ from typing import NamedTuple
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from linucb import model_file
-from linucb.brokers import start
-from linucb.core.model import Model
-from linucb.core.revisions import UNREVISED, Revisions
+from linucb.data.times import format_time
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.changes import dropped_features, with_categories_of
 from linucb.features.settings import Settings
-from linucb.folders.checkpoint import refuse_if_streaming
 from linucb.io import storage
 from linucb.io.history import keep_now
 from linucb.io.parsing.resumed import changes
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.io.retired import set_retired
-from linucb.records.times import format_time
+from linucb.model.model import Model
+from linucb.model.revisions import UNREVISED, Revisions
+from linucb.stream.brokers import start
+from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import say
 from pipeline.jobs.stream import check_new_model
 from pipeline.options.base import flag

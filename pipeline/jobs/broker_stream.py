@@ -11,13 +11,13 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, GoogleCloudOptions, PipelineOptions
 from xxhash import xxh3_64_hexdigest
 
-from linucb.brokers.messages import Avro, Format, Json
-from linucb.brokers.topics import KAFKA, Topic, as_topic
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.listing import format_of
 from linucb.io.reader import EVENTS, REQUESTS
 from linucb.io.retired import RetiredArms
+from linucb.stream.brokers.messages import Avro, Format, Json
+from linucb.stream.brokers.topics import KAFKA, Topic, as_topic
 from pipeline.display.terminal import print_json, say
 from pipeline.jobs.broker_start import Beginning, begin
 from pipeline.jobs.stream import learn_and_answer, open_inputs

@@ -7,20 +7,12 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from linucb import model_file
-from linucb.atomic import writing
-from linucb.core.model import Model
-from linucb.core.revisions import Revisions
-from linucb.core.snapshot import load_step
+from linucb.data.times import as_duration
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.changes import carries_over, dropped_features
 from linucb.features.settings import Settings
-from linucb.folders.categories import with_new_categories
-from linucb.folders.checkpoint import Checkpoint, open_checkpoint, state_folder
-from linucb.folders.inbox import Inbox
-from linucb.folders.loop import Controls, Loop, Status
-from linucb.folders.outbox import Outbox
-from linucb.folders.publisher import INPUTS_LISTED, Publisher, starting_model
 from linucb.io import files, storage
+from linucb.io.atomic import writing
 from linucb.io.formats.table import Table
 from linucb.io.history import keep_now
 from linucb.io.kinds import EventKind
@@ -33,7 +25,15 @@ from linucb.io.reader import EVENTS, REQUESTS, Reader
 from linucb.io.retired import RetiredArms
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
-from linucb.records.times import as_duration
+from linucb.model.model import Model
+from linucb.model.revisions import Revisions
+from linucb.model.snapshot import load_step
+from linucb.stream.categories import with_new_categories
+from linucb.stream.checkpoint import Checkpoint, open_checkpoint, state_folder
+from linucb.stream.inbox import Inbox
+from linucb.stream.loop import Controls, Loop, Status
+from linucb.stream.outbox import Outbox
+from linucb.stream.publisher import INPUTS_LISTED, Publisher, starting_model
 from pipeline.jobs.batch import rejected_path
 from pipeline.jobs.stream import check_new_model, learn_and_answer, open_inputs
 from pipeline.options.learning import StreamOptions

@@ -1,9 +1,9 @@
 """The job of `linucb score`: answer requests from a model file."""
 
+from linucb.data.tally import Tally
 from linucb.errors import UsageError
 from linucb.io.catalogue import open_catalogue
 from linucb.io.parsing.schema import with_items
-from linucb.records.tally import Tally
 from pipeline.jobs.batch import BatchJob
 from pipeline.options.choosing import ScoreOptions
 from transforms import ReadModel, ReadRequests, ScoreRequests

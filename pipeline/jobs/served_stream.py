@@ -10,18 +10,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from linucb import model_file
-from linucb.core.model import Model
+from linucb.data.times import SECOND, as_duration, now
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.lift import lift
-from linucb.folders.checkpoint import state_folder
-from linucb.folders.loop import Controls, Status
 from linucb.io import storage
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
-from linucb.records.times import SECOND, as_duration, now
+from linucb.model.model import Model
 from linucb.server.experiment import Experiment
 from linucb.server.files import DECISIONS, REWARDS, ROLL_BYTES, STATE, age_out, file_name
 from linucb.server.reports import LearnerReport
+from linucb.stream.checkpoint import state_folder
+from linucb.stream.loop import Controls, Status
 from pipeline.display.status import notices
 from pipeline.display.terminal import say
 from pipeline.jobs import folder_stream

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from linucb.data.tally import Tally
 from linucb.features.changes import dropped_features
-from linucb.folders.checkpoint import refuse_if_streaming
 from linucb.io import storage
 from linucb.io.catalogue import open_catalogue
 from linucb.io.parsing.resumed import changes
-from linucb.records.tally import Tally
+from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import say
 from pipeline.jobs.batch import BatchJob
 from pipeline.options.learning import TrainOptions

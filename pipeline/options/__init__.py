@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+from linucb.data.times import as_duration
 from linucb.errors import UsageError
 from linucb.io.options import Reading, Training
 from linucb.join.rules import DEFAULT_WAIT, JoinRules
-from linucb.records.times import as_duration
 from pipeline.options import choosing, judging, learning, models
 from pipeline.options.base import flag
 

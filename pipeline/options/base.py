@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from linucb.io.options import Reading, Training
 from linucb.join.rules import JoinRules
-from linucb.policies.policy import Policy
+from linucb.policy.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)

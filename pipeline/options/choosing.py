@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from linucb.errors import UsageError
-from linucb.policies.policy import POLICIES, Policy, make_policy
+from linucb.policy.policy import POLICIES, Policy, make_policy
 from pipeline.options.base import Commands, JobOptions, LogOptions, flag
 
 

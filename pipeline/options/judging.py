@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from linucb.errors import UsageError
-from linucb.policies.policy import POLICIES, Alpha, EpsilonGreedy, Policy, Random, make_policy
+from linucb.policy.policy import POLICIES, Alpha, EpsilonGreedy, Policy, Random, make_policy
 from pipeline.display.terminal import say
 from pipeline.options.base import JOIN_OPTIONS, Commands, JobOptions, LogOptions
 

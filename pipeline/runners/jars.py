@@ -12,8 +12,8 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from linucb.atomic import writing
 from linucb.errors import LinUCBError
+from linucb.io.atomic import writing
 
 _FLINK_SERIES = "1.20"
 _HERE = Path(__file__).parent

@@ -7,11 +7,11 @@ from collections import Counter
 
 import yaml
 
-from linucb.core.model import Model
 from linucb.evaluation.groups import GroupSums
 from linucb.evaluation.lift import lift
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
+from linucb.model.model import Model
 from linucb.server import app, metrics
 from linucb.server.reports import LearnerReport, Traffic
 from linucb.server.status import Status

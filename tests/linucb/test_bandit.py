@@ -14,9 +14,9 @@ import pytest
 from pytest import approx
 
 from linucb import BadRecord, Bandit, LinUCBError, UsageError, model_file
-from linucb.core.model import Model
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
+from linucb.model.model import Model
 from tests.reference import assert_close, exact_means_and_widths
 from tests.support import assert_is_ridge, explicit_ridge, inspected, random_events
 

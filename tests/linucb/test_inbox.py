@@ -6,15 +6,15 @@ from contextlib import closing
 
 import pytest
 
+from linucb.data.inputs import Input
+from linucb.data.times import END_OF_TIME, SECOND, now
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.folders.checkpoint import open_checkpoint
-from linucb.folders.inbox import Inbox
 from linucb.io import storage
 from linucb.io.options import Reading
 from linucb.io.reader import EVENTS, stream_readers
-from linucb.records.inputs import Input
-from linucb.records.times import END_OF_TIME, SECOND, now
+from linucb.stream.checkpoint import open_checkpoint
+from linucb.stream.inbox import Inbox
 
 HOUR = 3600 * SECOND
 HEADER = "event_id,timestamp,arm,context,note\n"
@@ -137,7 +137,7 @@ def test_an_append_costs_the_same_however_many_files_were_learned(watched, bytes
 
 
 def test_a_backlog_that_grows_while_it_is_read_is_examined_once(watched, bytes_read, monkeypatch):
-    monkeypatch.setattr("linucb.folders.inbox._SPLIT_BYTES", 2**18)
+    monkeypatch.setattr("linucb.stream.inbox._SPLIT_BYTES", 2**18)
     (log := watched.folder / "log.jsonl").write_text(lines(0, 20_000))
     for turn in range(15):
         watched.inbox.notice([str(log)])
@@ -164,7 +164,7 @@ def rows(tmp_path):
 
 @pytest.fixture
 def few_remembered(monkeypatch):
-    monkeypatch.setattr("linucb.folders.checkpoint._REMEMBERED_FILES", 3)
+    monkeypatch.setattr("linucb.stream.checkpoint._REMEMBERED_FILES", 3)
 
 
 def test_deleted_files_are_forgotten_and_those_that_stay_are_not(watched, tmp_path, few_remembered):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from linucb import Events, LinUCBError, Snapshot, model_file
-from linucb.core.model import Model
+from linucb.data.inputs import Input
 from linucb.features.layout import Layout
 from linucb.features.settings import Items, Settings
-from linucb.records.inputs import Input
+from linucb.model.model import Model
 from tests.reference import assert_close
 
 ARMS = ["a", "007", 'é, "ü"\n', "😀", "x" * 300]

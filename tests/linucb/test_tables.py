@@ -14,9 +14,9 @@ from pytest import approx
 from scipy import sparse
 
 from linucb import BadRecord, Bandit, model_file
-from linucb.core.model import Model
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
+from linucb.model.model import Model
 
 TABLES = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
 NAMED = Layout(numeric=["age", "member"], categorical={"new": ["false", "true"]})

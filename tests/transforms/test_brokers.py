@@ -18,18 +18,18 @@ from apache_beam.testing.test_stream import TestStream as Feed
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.brokers.messages import Avro, Json
-from linucb.brokers.registry import Registry
-from linucb.brokers.topics import Pack
-from linucb.core.model import Model
+from linucb.data.rejected import Rejected
 from linucb.errors import LinUCBError
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.reader import stream_readers
-from linucb.policies.policy import make_policy
-from linucb.policies.scorer import Scorer
-from linucb.records.rejected import Rejected
+from linucb.model.model import Model
+from linucb.policy.policy import make_policy
+from linucb.policy.scorer import Scorer
+from linucb.stream.brokers.messages import Avro, Json
+from linucb.stream.brokers.registry import Registry
+from linucb.stream.brokers.topics import Pack
 from tests.support import attempt
 from transforms import Reading, alarm
 from transforms.coders import BlockCoder

@@ -6,8 +6,8 @@ import apache_beam as beam
 import pytest
 
 from linucb import Events, Snapshot, make_policy
-from linucb.core.ledger import Ledger
-from linucb.core.model import Model
+from linucb.data.rejected import Rejected
+from linucb.data.tally import Tally
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.io.kinds import RequestKind
@@ -16,9 +16,9 @@ from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.parsing.parser import RequestBlock
 from linucb.io.reader import Reader
 from linucb.join.rules import Rewards
-from linucb.policies.scorer import Scorer
-from linucb.records.rejected import Rejected
-from linucb.records.tally import Tally
+from linucb.model.ledger import Ledger
+from linucb.model.model import Model
+from linucb.policy.scorer import Scorer
 from tests.files import write
 from tests.linucb.io.reading import tables
 from tests.support import linucb, random_events, write_jsonl

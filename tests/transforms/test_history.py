@@ -6,8 +6,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
 
 from linucb import Events, UsageError
-from linucb.brokers import start
-from linucb.records.times import NO_TIME, SECOND
+from linucb.data.times import NO_TIME, SECOND
+from linucb.stream.brokers import start
 from pipeline.grammar import parse
 from pipeline.jobs import broker_start
 from pipeline.options import typed

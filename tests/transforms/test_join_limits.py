@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from linucb import Events
+from linucb.data.times import DAY
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
-from linucb.records.times import DAY
 from tests.linucb.join.test_open_joins import Bag, decisions, rewards
 from transforms import alarm
 from transforms.live_join import _closed

@@ -8,9 +8,9 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from linucb import Bandit, Events, Snapshot, UsageError
-from linucb.core.ledger import Ledger
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
+from linucb.model.ledger import Ledger
 from tests.reference import assert_close
 from tests.streaming import drop, stream
 from tests.support import assert_is_ridge, explicit_ridge, inspected, linucb, random_events, write_jsonl

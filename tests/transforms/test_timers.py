@@ -15,12 +15,12 @@ from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
 from linucb import Events, Snapshot, model_file
-from linucb.arrays import texts
-from linucb.core.model import Model
+from linucb.data.arrays import texts
+from linucb.data.times import SECOND
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.join.rules import Rewards
-from linucb.records.times import SECOND
+from linucb.model.model import Model
 from tests.support import assert_is_ridge, read_jsonl
 from transforms import JoinRewards, LearnArms, WriteModel
 from transforms.gather import GatherEvents, _Gather

@@ -17,12 +17,12 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import TimerSpec, on_timer
 from apache_beam.transforms.window import TimestampedValue
 
-from linucb.core.model import Model
-from linucb.folders.loop import Loop
+from linucb.data.events import Events
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS
 from linucb.join.open_joins import Bag
 from linucb.join.rules import Rewards
-from linucb.records.events import Events
+from linucb.model.model import Model
+from linucb.stream.loop import Loop
 from transforms._compat import LeanDoFn, lean_flat_map, live_test_stream
 from transforms.base import PCollection, keyed
 from transforms.live_join import Tick

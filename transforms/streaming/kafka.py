@@ -14,10 +14,10 @@ from apache_beam.transforms.external import (
     NamedTupleBasedPayloadBuilder,
 )
 
-from linucb.brokers.registry import REFERENCE, Registry
-from linucb.brokers.topics import Outgoing, Pack, Topic
 from linucb.errors import UsageError
 from linucb.io import storage
+from linucb.stream.brokers.registry import REFERENCE, Registry
+from linucb.stream.brokers.topics import Outgoing, Pack, Topic
 from transforms.base import PCollection
 
 _SECRET = re.compile(r"password|secret|jaas|\.key$|token|credential|user\.info")

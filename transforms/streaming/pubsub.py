@@ -8,7 +8,7 @@ from apache_beam.io.gcp.pubsub import ReadFromPubSub, WriteToPubSub
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.brokers.topics import Outgoing, Pack, Topic
+from linucb.stream.brokers.topics import Outgoing, Pack, Topic
 from transforms.base import PCollection, Stage
 
 _PACK_MESSAGES, _PACK_SECONDS = 4096, 0.1

@@ -10,14 +10,14 @@ import polars as pl
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.brokers.messages import Format, table_of
-from linucb.brokers.topics import Pack, Topic
+from linucb.data.rejected import Rejected
+from linucb.data.times import END_OF_TIME
 from linucb.errors import UsageError
 from linucb.io.formats.table import Table
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.reader import Parsed, Reader
-from linucb.records.rejected import Rejected
-from linucb.records.times import END_OF_TIME
+from linucb.stream.brokers.messages import Format, table_of
+from linucb.stream.brokers.topics import Pack, Topic
 from transforms.alarm import watch
 from transforms.base import PCollection, Stage
 from transforms.coders import Block

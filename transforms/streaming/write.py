@@ -11,15 +11,15 @@ import orjson
 import polars as pl
 from xxhash import xxh3_64_hexdigest
 
-from linucb.brokers.messages import Format
-from linucb.brokers.topics import Outgoing, Topic
+from linucb.data.rejected import Rejected
 from linucb.errors import BadRecord
 from linucb.io import storage
 from linucb.io.formats.json_columns import JsonRecords
 from linucb.io.formats.table import Table
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.parsing.decisions import DecisionBlock
-from linucb.records.rejected import Rejected
+from linucb.stream.brokers.messages import Format
+from linucb.stream.brokers.topics import Outgoing, Topic
 from transforms.base import PCollection, Stage
 from transforms.reporting import report, reporting
 from transforms.streaming.kafka import Kafka

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from fastavro.read import LOGICAL_READERS
 
+from linucb.data.limits import MAX_RECORD_BYTES
 from linucb.errors import LinUCBError
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, check_column_count
 from linucb.io.options import Reading
-from linucb.limits import MAX_RECORD_BYTES
 
 _TABLE_BYTES = 2**22
 _MARKER = bytes(16)

@@ -13,6 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from linucb.data.limits import MAX_RECORD_BYTES
+from linucb.data.values import UNNAMED, plain_name
 from linucb.errors import LinUCBError
 from linucb.io.formats import text
 from linucb.io.formats.dialect import delimiter_of as delimiter_of
@@ -20,8 +22,6 @@ from linucb.io.formats.dialect import sniffed
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, are_decisions, check_column_count
 from linucb.io.options import Reading
-from linucb.limits import MAX_RECORD_BYTES
-from linucb.records.values import UNNAMED, plain_name
 
 HEADER_ADVICE = (
     "For a file with no header give --columns, for another separator --delimiter, and for a title above the "

@@ -9,10 +9,10 @@ from dataclasses import replace
 from statistics import median_low
 from typing import IO
 
+from linucb.data.times import END_OF_TIME
 from linucb.io.formats import text
 from linucb.io.listing import extension
 from linucb.io.options import Reading
-from linucb.records.times import END_OF_TIME
 
 _DELIMITERS = ",;\t|\x01"  # the last is Hive's
 _LINES, _TITLE_LINES, _CHARACTERS = 60, 20, 2**16

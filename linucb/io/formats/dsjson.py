@@ -8,15 +8,15 @@ from typing import IO, Any, NamedTuple
 import orjson
 from xxhash import xxh3_64_hexdigest
 
+from linucb.data.decisions import DECIDED_FIELDS, ITEM_FIELDS
+from linucb.data.times import NO_TIME, as_time
+from linucb.data.values import as_number, as_text, plain_name
 from linucb.errors import BadRecord, LinUCBError
 from linucb.features.encoding import PER_CANDIDATE
 from linucb.io.formats import jsonl
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
-from linucb.records.decisions import DECIDED_FIELDS, ITEM_FIELDS
-from linucb.records.times import NO_TIME, as_time
-from linucb.records.values import as_number, as_text, plain_name
 
 _RESERVED = frozenset(
     [*COLUMN_OPTIONS, *DECIDED_FIELDS, *ITEM_FIELDS, *PER_CANDIDATE, *PER_CANDIDATE.values()]

@@ -7,6 +7,7 @@ from typing import IO, Any
 import numpy as np
 import orjson
 
+from linucb.data.limits import MAX_COLUMNS
 from linucb.errors import BadRecord
 from linucb.io.formats import text
 from linucb.io.formats.json_columns import JsonRecords, of_json
@@ -14,7 +15,6 @@ from linucb.io.formats.spill import Spill
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
 from linucb.io.options import Reading
-from linucb.limits import MAX_COLUMNS
 
 MAX_NESTING = 250
 _ORJSON_NESTING = 254

@@ -9,11 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from linucb.data.values import plain_name
 from linucb.errors import LinUCBError
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, check_column_count
 from linucb.io.options import Reading
-from linucb.records.values import plain_name
 
 _TABLE_VALUES = 2**20
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
+from linucb.data.inputs import Input
 from linucb.errors import LinUCBError
 from linucb.io import storage
 from linucb.io.listing import is_gzipped
-from linucb.records.inputs import Input
 
 
 @dataclass(frozen=True)

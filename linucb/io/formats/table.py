@@ -12,13 +12,13 @@ import orjson
 import polars as pl
 import pyarrow as pa
 
-from linucb.arrays import Ints, Texts, texts
+from linucb.data.arrays import Ints, Texts, texts
+from linucb.data.decisions import jsonable
+from linucb.data.limits import MAX_COLUMNS
+from linucb.data.rejected import Rejected
+from linucb.data.times import DAY, EARLIEST
+from linucb.data.values import as_text, plain_name
 from linucb.errors import LinUCBError, UsageError
-from linucb.limits import MAX_COLUMNS
-from linucb.records.decisions import jsonable
-from linucb.records.rejected import Rejected
-from linucb.records.times import DAY, EARLIEST
-from linucb.records.values import as_text, plain_name
 
 _DECISION_MARKS = {"score", "mean", "width", "model_version"}
 _PYTHON_TIMES = EARLIEST + DAY, 253_402_214_400_000_000  # microseconds; the years 1 to 9999

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from linucb.data.limits import MAX_RECORD_BYTES
+from linucb.data.rejected import Rejected
 from linucb.errors import LinUCBError
 from linucb.io.formats.split import Split, Window, opened
 from linucb.io.listing import JSON_FORMATS, TEXT_FORMATS, format_of, is_gzipped
 from linucb.io.options import Reading
-from linucb.limits import MAX_RECORD_BYTES
-from linucb.records.rejected import Rejected
 
 _CHUNK_CHARACTERS = 2**21
 _ENDLESS_LINE = 4 * MAX_RECORD_BYTES  # no end is looked for past this

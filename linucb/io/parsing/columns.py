@@ -1,5 +1,7 @@
 """Which of a table's columns holds which field."""
 
+from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, KEPT_PREFIX
+from linucb.data.values import plain_name
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
 from linucb.io.formats.csv import HEADER_ADVICE
@@ -7,8 +9,6 @@ from linucb.io.formats.table import Table
 from linucb.io.listing import format_of
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing.fields import Fields
-from linucb.records.decisions import CONTROL_FIELDS, DECIDED_FIELDS, KEPT_PREFIX
-from linucb.records.values import plain_name
 
 # A decision has these fields itself, so it keeps those of its request under another name.
 OWN_FIELDS = ("event_id", "timestamp")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from linucb.arrays import Bools, Floats, Ints
+from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.values import Features, as_candidate_vectors, as_candidates
 from linucb.errors import BadRecord
 from linucb.features.encoding import PER_CANDIDATE, crossed_event, place_among
 from linucb.io.parsing.columns import Columns
 from linucb.io.parsing.lists import listed
 from linucb.io.parsing.typed import typed_records
-from linucb.records.values import Features, as_candidate_vectors, as_candidates
 
 
 class Contexts(Columns):

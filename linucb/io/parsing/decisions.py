@@ -10,13 +10,7 @@ import orjson
 import polars as pl
 import pyarrow as pa
 
-from linucb.io.formats.table import cell_text
-from linucb.io.options import Reading
-from linucb.io.parsing.columns import OWN_FIELDS, request_column
-from linucb.io.parsing.fields import Fields
-from linucb.io.parsing.parser import RequestBlock
-from linucb.policies.control import Control
-from linucb.records.decisions import (
+from linucb.data.decisions import (
     CONTROL_FIELDS,
     DECIDED_FIELDS,
     ITEM_FIELDS,
@@ -25,8 +19,14 @@ from linucb.records.decisions import (
     Rating,
     jsonable,
 )
-from linucb.records.requests import FreshIds
-from linucb.records.values import plain_name
+from linucb.data.requests import FreshIds
+from linucb.data.values import plain_name
+from linucb.io.formats.table import cell_text
+from linucb.io.options import Reading
+from linucb.io.parsing.columns import OWN_FIELDS, request_column
+from linucb.io.parsing.fields import Fields
+from linucb.io.parsing.parser import RequestBlock
+from linucb.policy.control import Control
 
 # The columns that an output has even when it has no decisions.
 EMPTY_SCHEMA: dict[str, pl.DataType] = {

@@ -13,17 +13,17 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from linucb.arrays import Bools, Floats, Ints
+from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.events import unusable_rows
+from linucb.data.limits import MAX_MAGNITUDE, MAX_RECORD_BYTES
+from linucb.data.rejected import Rejected
+from linucb.data.times import DAY, EARLIEST, NO_TIME, TIME_UNITS, as_record_time, now
+from linucb.data.values import TRUTH, as_feature, as_number, as_text, as_vector, is_missing
 from linucb.errors import BadRecord
 from linucb.io.formats.table import Table
 from linucb.io.formats.text import TOO_LARGE
 from linucb.io.options import Reading
 from linucb.io.parsing.lists import listed
-from linucb.limits import MAX_MAGNITUDE, MAX_RECORD_BYTES
-from linucb.records.events import unusable_rows
-from linucb.records.rejected import Rejected
-from linucb.records.times import DAY, EARLIEST, NO_TIME, TIME_UNITS, as_record_time, now
-from linucb.records.values import TRUTH, as_feature, as_number, as_text, as_vector, is_missing
 
 _T = TypeVar("_T")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f"

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import polars as pl
 
+from linucb.data.values import as_text
 from linucb.errors import BadRecord
-from linucb.records.values import as_text
 
 # As pandas, R, Java and spreadsheets write a whole number that they hold as a float. `12e45` may be hex.
 AS_FLOAT = r"^-?([0-9]+\.0+|[0-9](\.[0-9]+[eE]\+?|[eE]\+)[0-9]{1,2})$"

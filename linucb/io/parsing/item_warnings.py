@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from linucb.data.values import Features, as_features, plain_name
 from linucb.errors import BadRecord
 from linucb.features.encoding import shown_features
 from linucb.features.hashing import is_label, visitor_fields
@@ -14,7 +15,6 @@ from linucb.io.formats.table import Table
 from linucb.io.options import Reading
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.warnings import about_totals
-from linucb.records.values import Features, as_features, plain_name
 
 _LARGE = 1000
 _DRESSED_NUMBER = re.compile(r"-?([$€£]\s?\d[\d.,]*|\d[\d.,]*\s?[%$€£]|\d+(,\d+)+(\.\d+)?)")

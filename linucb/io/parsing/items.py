@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from linucb.data.limits import MAX_FEATURES
+from linucb.data.values import ROW_NUMBERS, Features, as_arm, plain_name
 from linucb.errors import BadRecord, LinUCBError, UsageError
 from linucb.features.layout import Layout
 from linucb.features.settings import Items, Settings
@@ -19,8 +21,6 @@ from linucb.io.options import Reading
 from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.typed import typed_records
-from linucb.limits import MAX_FEATURES
-from linucb.records.values import ROW_NUMBERS, Features, as_arm, plain_name
 
 NUMBER_LIKE = re.compile(r"[-+(]?[$€£]?\s?\d[\d.,\s']*([eE][-+]?\d{1,3})?\s?[%$€£)]?|[-+]?[.,]\d+")
 

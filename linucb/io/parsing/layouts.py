@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
+from linucb.data.values import ROW_NUMBERS, plain_name
 from linucb.errors import BadRecord, UsageError
 from linucb.features.encoding import PER_CANDIDATE
 from linucb.features.hashing import DEFAULT_DIMENSION
@@ -17,8 +19,6 @@ from linucb.io.options import COLUMN_OPTIONS, Reading, Training
 from linucb.io.parsing.columns import OWN_FIELDS, missing_column
 from linucb.io.parsing.lists import listed
 from linucb.io.parsing.shown import longest_page
-from linucb.records.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
-from linucb.records.values import ROW_NUMBERS, plain_name
 
 
 class NeedsRecords(UsageError):

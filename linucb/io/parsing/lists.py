@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
+from linucb.data.limits import MAX_FEATURES
+from linucb.data.values import is_missing
 from linucb.errors import BadRecord
 from linucb.io.formats.jsonl import check_nesting
-from linucb.limits import MAX_FEATURES
-from linucb.records.values import is_missing
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBERS = re.compile(

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from linucb.arrays import Floats, Ints, Texts, texts
+from linucb.data.arrays import Floats, Ints, Texts, texts
+from linucb.data.events import Events
+from linucb.data.inputs import Input
+from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.tally import ODD_ARM
+from linucb.data.times import AHEAD_OF_CLOCK, CLOCK_SKEW, NO_TIME, now
+from linucb.data.values import NULL_WORDS, TOTAL_WORDS, Features, as_slot, as_slot_count
 from linucb.errors import BadRecord, UsageError
 from linucb.features.encoding import encode_request
 from linucb.io.formats.table import Table
@@ -16,12 +22,6 @@ from linucb.io.parsing.contexts import Contexts, coded
 from linucb.io.parsing.ids import AS_FLOAT, as_whole_id, lower_uuids
 from linucb.io.parsing.shown import Shown
 from linucb.join.rules import Rewards
-from linucb.records.events import Events
-from linucb.records.inputs import Input
-from linucb.records.requests import Candidates, FreshIds, Offer, Requests
-from linucb.records.tally import ODD_ARM
-from linucb.records.times import AHEAD_OF_CLOCK, CLOCK_SKEW, NO_TIME, now
-from linucb.records.values import NULL_WORDS, TOTAL_WORDS, Features, as_slot, as_slot_count
 
 _ODD_ARMS = NULL_WORDS | TOTAL_WORDS
 

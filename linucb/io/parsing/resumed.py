@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from linucb.data.times import as_duration, format_duration
+from linucb.data.values import plain_name
 from linucb.errors import UsageError
 from linucb.features.changes import added_and_dropped, dropped_features, moved, sources, with_categories_of
 from linucb.features.layout import Layout
@@ -14,8 +16,6 @@ from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading, Training
 from linucb.io.parsing.items import read_items
 from linucb.io.parsing.layouts import crossed_layout, feature_columns, usual_length
-from linucb.records.times import as_duration, format_duration
-from linucb.records.values import plain_name
 
 
 def resumed_settings(

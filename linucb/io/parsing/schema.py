@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from linucb.data.times import as_duration
 from linucb.errors import UsageError
 from linucb.features.hashing import visitor_fields
 from linucb.features.layout import Layout
@@ -15,7 +16,6 @@ from linucb.io.parsing.layouts import NeedsRecords as NeedsRecords
 from linucb.io.parsing.layouts import crossed_layout, new_layout, usual_length
 from linucb.io.parsing.resumed import resumed_settings
 from linucb.io.parsing.shown import as_shown, longest_page
-from linucb.records.times import as_duration
 
 
 def infer_settings(

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from linucb.arrays import Ints
+from linucb.data.arrays import Ints
+from linucb.data.rejected import Rejected
+from linucb.data.values import as_arm, as_page, nested_value
 from linucb.errors import BadRecord
 from linucb.features.encoding import is_page, item_columns, shown_features
 from linucb.features.settings import Settings
@@ -15,8 +17,6 @@ from linucb.io.formats.table import Table
 from linucb.io.options import Reading
 from linucb.io.parsing.columns import Columns
 from linucb.io.parsing.lists import listed
-from linucb.records.rejected import Rejected
-from linucb.records.values import as_arm, as_page, nested_value
 
 _SLOT_FIELDS = ("arm", "propensity", "reward")
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from linucb.data.values import plain_name
 from linucb.errors import BadRecord
 from linucb.features.hashing import is_label
 from linucb.features.layout import Layout
@@ -13,7 +14,6 @@ from linucb.io.formats.table import Table
 from linucb.io.listing import format_of
 from linucb.io.options import Reading
 from linucb.io.parsing.lists import listed
-from linucb.records.values import plain_name
 
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")  # 007 is a name
 _WORDS = {"": None, "true": True, "false": False}

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from linucb.data.times import DAY, NO_TIME, SECOND
+from linucb.data.values import TOTAL_WORDS, WHOLE_WITH_POINT, category_key
 from linucb.features.layout import Layout
 from linucb.features.settings import Items, Settings
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.shown import Shown
-from linucb.records.times import DAY, NO_TIME, SECOND
-from linucb.records.values import TOTAL_WORDS, WHOLE_WITH_POINT, category_key
 
 # Read as seconds, a spreadsheet's day numbers and dates such as 20240301 all fall in here.
 _MISREAD_TIMES = 20_000 * SECOND, 365 * DAY

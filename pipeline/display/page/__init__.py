@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from linucb.arrays import Bools
-from linucb.core.model import Model
+from linucb.data.arrays import Bools
+from linucb.data.times import NO_TIME, format_duration, format_time
 from linucb.evaluation.contrasts import Contrasts
 from linucb.evaluation.lift import Lift
 from linucb.evaluation.uncertainty import Coefficients, Fit
-from linucb.records.times import NO_TIME, format_duration, format_time
+from linucb.model.model import Model
 from pipeline.display.page.charts import Chart, chart
 from pipeline.display.terminal import cell, printable
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linucb.arrays import Floats
+from linucb.data.arrays import Floats
 from linucb.evaluation.uncertainty import Ellipse
 
 LEFT, TOP, WIDTH, HEIGHT = 62, 8, 240, 200  # of the plotting area

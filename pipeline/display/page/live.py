@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from linucb.core.model import Model
 from linucb.evaluation import health
 from linucb.evaluation.uncertainty import Fit, fit
+from linucb.model.model import Model
 from linucb.server.history import Period
 from linucb.server.status import Status
 from pipeline.display.page import render

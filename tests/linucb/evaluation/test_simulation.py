@@ -3,7 +3,7 @@ import pytest
 
 from linucb import Bandit
 from linucb.evaluation.simulation import Run, contenders, generator, linear_world, play
-from linucb.policies.policy import POLICIES, make_policy
+from linucb.policy.policy import POLICIES, make_policy
 
 
 @pytest.mark.parametrize("name", POLICIES)

@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from linucb.core.ledger import Ledger
-from linucb.core.model import Model
-from linucb.core.snapshot import Snapshot
+from linucb.data.events import Events
+from linucb.data.requests import FreshIds, Requests
 from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.sums import UNLEARNED, WEIGHT
 from linucb.evaluation.target import Target
 from linucb.evaluation.verdict import judge
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
-from linucb.policies.policy import make_policy
-from linucb.policies.scorer import Scorer
-from linucb.records.events import Events
-from linucb.records.requests import FreshIds, Requests
+from linucb.model.ledger import Ledger
+from linucb.model.model import Model
+from linucb.model.snapshot import Snapshot
+from linucb.policy.policy import make_policy
+from linucb.policy.scorer import Scorer
 
 
 def uniform_log(count, seed, arms=4, dimension=6, signal=0.0, start=None):

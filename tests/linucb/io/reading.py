@@ -4,13 +4,13 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
+from linucb.data.times import NO_TIME
 from linucb.features.statistics import Statistics, completed
 from linucb.io import files
 from linucb.io.kinds import EventKind
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.schema import infer_settings
 from linucb.io.reader import Log, Reader
-from linucb.records.times import NO_TIME
 
 TRAINING = {"features", "categorical", "hashed", "intercept", "standardize", "shared_features", "missing"}
 

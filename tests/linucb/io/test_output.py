@@ -8,15 +8,15 @@ import fastavro
 import pyarrow.parquet as pq
 import pytest
 
-from linucb.core.model import Model
 from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.io import output
 from linucb.io.kinds import EventKind, RequestKind
 from linucb.io.parsing.decisions import EMPTY_SCHEMA, DecisionBlock
 from linucb.io.reader import Reader
-from linucb.policies.policy import make_policy
-from linucb.policies.scorer import Scorer
+from linucb.model.model import Model
+from linucb.policy.policy import make_policy
+from linucb.policy.scorer import Scorer
 from tests.linucb.io.reading import read_events, saved, tables
 from tests.linucb.io.test_binary_files import AVRO_TYPES, PARQUET_TYPES, PLAIN, write_avro, write_parquet
 from tests.support import write_jsonl

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
+from linucb.data.limits import MAX_RECORD_BYTES
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import files
 from linucb.io.formats import text
 from linucb.io.formats.spill import Spill
 from linucb.io.options import Reading
-from linucb.limits import MAX_RECORD_BYTES
 from tests.linucb.io.reading import read_events, saved, splits, tables
 from tests.support import write_jsonl
 

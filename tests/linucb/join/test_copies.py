@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from linucb.arrays import texts
+from linucb.data.arrays import texts
+from linucb.data.events import Events
 from linucb.join.batch import join_batch
 from linucb.join.open_joins import BAGS, OpenJoins
 from linucb.join.rules import JoinRules, Rewards
-from linucb.records.events import Events
 
 WAIT = 80
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from linucb import Events
-from linucb.arrays import texts
+from linucb.data.arrays import texts
 from linucb.join.batch import join_batch
 from linucb.join.open_joins import BAGS, OpenJoins
 from linucb.join.rules import JoinRules, Rewards

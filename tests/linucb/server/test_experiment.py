@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from linucb.data.times import SECOND
 from linucb.evaluation.lift import lift
 from linucb.join.rules import JoinRules
-from linucb.records.times import SECOND
 from linucb.server import experiment
 from linucb.server.files import age_out, file_name
 

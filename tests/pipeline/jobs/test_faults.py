@@ -85,7 +85,7 @@ def test_an_unwritable_output_is_refused_before_the_work(monkeypatch, line):
 # The signal comes when half of the target's new bytes are on the disk.
 KILLED = """
 import os, sys
-from linucb import atomic
+from linucb.io import atomic
 from pipeline.cli import main
 
 number, target, move = int(sys.argv.pop(1)), sys.argv.pop(1), atomic.move_into_place

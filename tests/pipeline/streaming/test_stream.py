@@ -170,8 +170,8 @@ def test_open_joins_get_no_default_reward_at_a_stop_and_join_after_it(tmp_path, 
 def test_a_parquet_backlog_joins_in_event_time_and_closes_a_slot_at_a_time(
     tmp_path, model, learning, monkeypatch
 ):
-    monkeypatch.setattr("linucb.folders.loop._BATCH_JOINS", 1)
-    monkeypatch.setattr("linucb.folders.loop._BATCH_RECORDS", 50)
+    monkeypatch.setattr("linucb.stream.loop._BATCH_JOINS", 1)
+    monkeypatch.setattr("linucb.stream.loop._BATCH_RECORDS", 50)
     events = random_events(400)
     log = pl.DataFrame(events).rename({"timestamp": "Shown At"})
     rewards = log.select("event_id", "reward", clicked=pl.col("Shown At") + 50)[::2]

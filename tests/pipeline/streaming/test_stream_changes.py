@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from linucb.folders.checkpoint import open_checkpoint
 from linucb.io.parsing.parser import Parser
+from linucb.stream.checkpoint import open_checkpoint
 from tests.days import assert_is_fresh, clicks, just_now, shown, without
 from tests.streaming import decisions_in, drop, events_in, stream, stream_process, wait_for
 from tests.support import attempt, linucb, write_jsonl

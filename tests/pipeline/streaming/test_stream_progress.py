@@ -137,7 +137,7 @@ def test_an_arm_that_was_resumed_and_has_no_news_is_retired(folder, model, line)
 
 
 def test_logs_that_roll_over_and_age_out_leave_the_model_file_no_larger(folder, model, line, monkeypatch):
-    monkeypatch.setattr("linucb.folders.checkpoint._REMEMBERED_FILES", 2)
+    monkeypatch.setattr("linucb.stream.checkpoint._REMEMBERED_FILES", 2)
     listed = []
     with stream(*line, "--dimension", 3) as running:
         running.look_again()

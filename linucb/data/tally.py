@@ -1,0 +1,104 @@
+"""What a run counts. Every stage, reader and stream reports in this one form."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from linucb.data.rejected import EXPECTED_REASONS, Rejected
+from linucb.data.values import TOTAL_WORDS
+from linucb.errors import LinUCBError
+
+# Fewer rewards than this may all be strays; this many with no match mean that the ids are of two kinds.
+_ENOUGH_STRAYS = 20
+_ID_ADVICE = (
+    "Check --id-column and --reward-id-column, how each side spells its ids, and that their times agree"
+)
+ODD_ARM = "odd_arm:"  # with a word such as NA or Total, the count of the events whose arm that is
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    skipped: list[dict[str, str]] = field(default_factory=list)  # each a `file` and a `reason`
+    warnings: list[str] = field(default_factory=list)
+    examples: dict[str, str] = field(default_factory=dict)  # for each reason of rejection, one case
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int], rejected: Iterable[Rejected] = ()) -> Self:
+        tally = cls(Counter({name: int(count) for name, count in counts.items() if count}))
+        for record in rejected:
+            tally.counts[f"reason:{record.reason}"] += 1
+            tally.examples.setdefault(record.reason, f"{record.source}: {record.message}")
+            if record.reason in EXPECTED_REASONS:
+                tally.counts[EXPECTED_REASONS[record.reason]] += 1
+        return tally
+
+    @classmethod
+    def of_skipped(cls, file: str, reason: str) -> Self:
+        return cls(skipped=[{"file": file, "reason": reason}])
+
+    @classmethod
+    def merged(cls, tallies: Iterable["Tally"]) -> Self:
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        self.skipped += other.skipped
+        self.warnings += other.warnings
+        self.examples = other.examples | self.examples
+
+    @property
+    def rejected(self) -> int:
+        """Records of any kind, without the late and unmatched rewards that every log has."""
+        return sum(self.counts[f"{prefix}rejected"] for prefix in ("", "rewards_", "requests_"))
+
+    def commonest_fault(self) -> str:
+        faults = [reason for reason in self.examples if reason not in EXPECTED_REASONS]
+        reason = max(faults, key=lambda reason: self.counts[f"reason:{reason}"])
+        return f"The commonest reason is {reason}, as at {self.examples[reason]}"
+
+    def left_out(self) -> str:
+        return (
+            f"of {self.counts['read']:,} read, {self.counts['out_of_range']:,} are outside --since and "
+            f"--until and {self.counts['rejected']:,} were rejected"
+        )
+
+    def check(self, max_rejected: float, kept: str, kind: str = "events") -> None:
+        """Fail a batch that has rejected too much, and note its `doubts`. `kept` says where those are."""
+        for name, prefix in ((kind, ""), ("rewards", "rewards_"), ("requests", "requests_")):
+            read, rejected = self.counts[f"{prefix}read"], self.counts[f"{prefix}rejected"]
+            if rejected > max_rejected * read:
+                raise LinUCBError(
+                    f"{rejected:,} of {read:,} {name} were rejected, more than --max-rejected "
+                    f"{max_rejected:g} allows, so nothing was written. {self.commonest_fault()}; {kept}"
+                )
+        self.warnings += [doubt for doubt in self.doubts() if doubt not in self.warnings]
+        if self.counts["joined"] and self.counts["rewards_unmatched"] >= _ENOUGH_STRAYS:
+            check_ids_match(self.counts)
+
+    def doubts(self) -> list[str]:
+        """Warnings that only a whole batch can give."""
+        counts = self.counts
+        found = []
+        for word in sorted(name.removeprefix(ODD_ARM) for name in counts if name.startswith(ODD_ARM)):
+            advice = f"If that means no value, leave those out or, in CSV, give --null {shlex.quote(word)}"
+            advice = "If that is a row of totals, remove it" if word.lower() in TOTAL_WORDS else advice
+            found.append(f"{word!r} is read as the arm of {counts[ODD_ARM + word]:,} of the events. {advice}")
+        if counts["rewards_unmatched"] and not (counts["rewards_joined"] or counts["rewards_late"]):
+            found.append(
+                f"no reward is for any of the decisions, so all have the default reward. {_ID_ADVICE}"
+            )
+        return found
+
+
+def check_ids_match(counts: Counter[str]) -> None:
+    if not counts["rewards_joined"] and not counts["rewards_late"]:
+        raise LinUCBError(
+            f"the ids do not match: none of {counts['rewards_unmatched']:,} rewards is for any of "
+            f"{counts['joined']:,} decisions, so every one would learn the default reward. {_ID_ADVICE}"
+        )

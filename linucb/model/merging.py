@@ -1,0 +1,136 @@
+"""Adding up models that were trained on separate logs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from linucb.data.inputs import Input
+from linucb.data.times import NO_TIME, format_duration, format_time
+from linucb.errors import UsageError
+from linucb.features.changes import with_categories_of
+from linucb.features.settings import Items, Settings
+from linucb.join.carried import Carried
+from linucb.model.model import Model, check_arm_count
+from linucb.model.snapshot import Snapshot
+
+
+def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Model, list[str]]:
+    """The model of all their events, by the models' names, and warnings where they may share some."""
+    (first, model), *others = models.items()
+    settings, warnings = replace(model.settings, ridge=ridge or model.settings.ridge), []
+    for name, other in others:
+        _check_fit((first, name), settings, replace(other.settings, ridge=ridge or other.settings.ridge))
+        settings = _joined(settings, other.settings, name)
+    for (one, left), (two, right) in combinations(models.items(), 2):
+        warnings += _overlap(f"{one} and {two}", left, right)
+    warnings += [
+        f"{name} does not list the files of all its events, so any that another has learned too count twice"
+        for name, model in models.items()
+        if sum(item.length for item in model.inputs) * (model.settings.layout.positions + 1) < model.events
+    ]
+    arms: dict[str, Snapshot] = {}
+    for model in models.values():
+        for arm, snapshot in model.under(settings).arms.items():
+            arms[arm] = arms[arm].merge(snapshot.ledger, settings) if arm in arms else snapshot
+    carried = Carried.concat(
+        Carried.from_text(model.carried).under(model.settings.layout, settings.layout)
+        for model in models.values()
+        if model.carried
+    )
+    carried = replace(carried, decisions=carried.decisions.distinct())
+    inputs = [item for model in models.values() for item in model.inputs]
+    total = Model(settings, arms.values(), inputs, carried.to_text())
+    check_arm_count(len(total.arms))
+    return total, warnings
+
+
+def _traits(settings: Settings) -> dict[str, Any]:
+    """What two models must have alike. Categories and positions may differ, and the order of columns."""
+    layout = settings.layout
+    lists = {name: sorted(getattr(layout, name)) for name in ("numeric", "categorical", "shared")}
+    return {
+        "ridge": settings.ridge,
+        "half-life": settings.half_life and format_duration(settings.half_life),
+        "--arm-ttl": settings.arm_ttl and format_duration(settings.arm_ttl),
+        "--hash-dimension": layout.crossed,
+        "context length": layout.context,
+        "shared context length": layout.shared_context,
+        "--features": lists["numeric"] or layout.visitor,
+        "--categorical": lists["categorical"] or layout.labels,
+        "--hashed": layout.hashed,
+        "--shared-features": lists["shared"],
+        "--intercept": layout.intercept,
+        "scaling": layout.scaling,
+        "--missing": layout.missing,
+        "table of means": layout.means,
+        "item table's features": settings.items
+        and (settings.items.layout.names, settings.items.layout.scaling),
+    }
+
+
+_ADVICE = {
+    "ridge": "; choose one with --ridge",
+    "table of means": "; --missing mean fits each model to its own log, so train them with --missing zero",
+    "scaling": "; --standardize fits each model to its own log, so train them without it",
+}
+
+
+def _check_fit(names: tuple[str, str], left: Settings, right: Settings) -> None:
+    theirs = _traits(right)
+    for what, own in _traits(left).items():
+        if own != theirs[what]:
+            raise UsageError(
+                f"{names[0]} and {names[1]} do not fit: the {what} is {own or 'none'!s:.120} in one, and "
+                f"{theirs[what] or 'none'!s:.120} in the other{_ADVICE.get(what, '')}"
+            )
+
+
+def _joined(settings: Settings, other: Settings, name: str) -> Settings:
+    items = settings.items
+    if items and other.items:
+        for arm, vector in other.items.vectors.items():
+            if items.vectors.get(arm, vector) != vector:
+                raise UsageError(f"{name} does not fit: its item table has other features for {arm!r}")
+        items = Items(items.layout, items.vectors | other.items.vectors)
+    return replace(
+        settings,
+        layout=with_categories_of(settings.layout, other.layout),
+        items=items,
+        retired=tuple(sorted({*settings.retired, *other.retired})),
+    ).with_slots(other.layout.positions + 1)
+
+
+def _overlap(names: str, left: Model, right: Model) -> list[str]:
+    """Raises where the two are known to share events, and gives warnings where they seem to."""
+    by_head: dict[str, list[Input]] = {}
+    for item in right.inputs:
+        by_head.setdefault(item.head, []).append(item)
+    warnings = []
+    for one in left.inputs:
+        for two in by_head.get(one.head, ()):
+            if max(one.since, two.since) >= min(one.until, two.until):
+                continue
+            if _same_log(one, two):
+                raise UsageError(f"{names} overlap: both have learned {one.name}, which would count twice")
+            warnings.append(f"{names} may overlap: {one.name} and {two.name} start with the same record")
+    if left.events and _same_ledgers(left, right):
+        raise UsageError(f"{names} overlap: they have learned the same events, which would count twice")
+    if left.newest == right.newest != NO_TIME:
+        warnings.append(f"{names} may overlap: the newest event of each is at {format_time(left.newest)}")
+    return warnings[:3]
+
+
+def _same_log(one: Input, two: Input) -> bool:
+    """Of two with the same first record: they have the same bytes, or the same opening records."""
+    (content, _, opening), theirs = (item.digest.partition("+")[0].partition("-") for item in (one, two))
+    return content == theirs[0] or bool(opening and opening == theirs[2])
+
+
+def _same_ledgers(left: Model, right: Model) -> bool:
+    pairs = ((left.arms[arm].ledger, right.arms[arm].ledger) for arm in left.arms)
+    return left.arms.keys() == right.arms.keys() and all(
+        one.totals() == two.totals() and np.array_equal(one.triangle, two.triangle) for one, two in pairs
+    )

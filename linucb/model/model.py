@@ -1,0 +1,154 @@
+"""A model: the arms' snapshots taken together."""
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+
+import numpy as np
+
+from linucb.data.arrays import Floats
+from linucb.data.events import Events
+from linucb.data.inputs import Input
+from linucb.data.limits import MAX_ARMS
+from linucb.data.times import NO_TIME
+from linucb.errors import LinUCBError
+from linucb.features.catalogue import Catalogue
+from linucb.features.settings import Items, Settings
+from linucb.model.hybrid import Shared
+from linucb.model.ledger import Ledger, solve
+from linucb.model.snapshot import Snapshot
+
+# A column this much larger than the part of it that no other column explains has few digits left.
+_CONDITION_LIMIT = 1e11
+
+
+# A shared-only model's one regression stands where an arm would. Its other shards are `*1`, `*2` and so on.
+SHARED = "*"
+_SHARD_RUN = 1024  # events; a visit to a shard costs as much as some hundred steps
+
+
+def dealt_to_shards(events: Events, shards: int = 1) -> Events:
+    """For a shared-only model, whose ledgers merge whichever shard has which event."""
+    names = [SHARED, *(f"{SHARED}{shard}" for shard in range(1, shards))]
+    runs = random.randrange(shards) + np.arange(len(events)) // _SHARD_RUN
+    return replace(events, names=names, codes=runs % shards)
+
+
+def newest_snapshots(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:
+    newest: dict[str, Snapshot] = {}
+    for snapshot in snapshots:
+        if snapshot.arm not in newest or snapshot.version >= newest[snapshot.arm].version:
+            newest[snapshot.arm] = snapshot
+    return newest
+
+
+def check_arm_count(count: int) -> None:
+    if count > MAX_ARMS:
+        raise LinUCBError(
+            f"there are more than {MAX_ARMS:,} arms, which is the limit. Check that --arm-column names what "
+            "was shown and not an event or user id; if arms come and go, use --arm-ttl"
+        )
+
+
+class Model:
+    """Each arm's newest snapshot, less those that have expired. It does not change once made.
+
+    `carried` holds the joins that a batch left open, as `linucb.join.carried` packs them.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        snapshots: Iterable[Snapshot] = (),
+        inputs: Sequence[Input] = (),
+        carried: str = "",
+    ) -> None:
+        self.settings = settings
+        self.inputs, self.carried = inputs, carried
+        newest = newest_snapshots(snapshots)
+        if settings.layout.crossed and newest.keys() - {SHARED}:
+            merge = partial(Ledger.merge, half_life=settings.half_life)
+            ledger = reduce(merge, (newest[shard].ledger for shard in sorted(newest)))
+            newest = {SHARED: Snapshot.from_ledger(SHARED, ledger, settings)}
+        self.newest = max((snapshot.ledger.newest for snapshot in newest.values()), default=NO_TIME)
+        oldest_kept = self.newest - settings.arm_ttl if settings.arm_ttl else NO_TIME
+        self.arms = {
+            arm: newest[arm]
+            for arm in sorted(newest)
+            if not newest[arm].retired and newest[arm].ledger.newest >= oldest_kept
+        }
+        self.events = sum(snapshot.count for snapshot in self.arms.values())
+
+    def under(self, settings: Settings) -> "Model":
+        """The same events under other settings. A feature that is new was 0 in them all."""
+        return Model(
+            settings, (arm.under(self.settings, settings) for arm in self.arms.values()), self.inputs
+        )
+
+    def with_items(self, catalogue: Catalogue | None) -> "Model":
+        """With the catalogue's features in the item table, if there is one."""
+        if not (catalogue and (items := self.settings.items)):
+            return self
+        known = catalogue.vectors
+        wanted = {arm: known[arm] for arm in (*self.arms, *catalogue.items) if arm in known}
+        if wanted.items() <= items.vectors.items():
+            return self
+        return self.under(replace(self.settings, items=Items(items.layout, items.vectors | wanted)))
+
+    def ledger(self, arm: str) -> Ledger:
+        """The arm's ledger at the age common to all arms."""
+        return self.arms[arm].ledger.aged(self.newest, self.settings.half_life)
+
+    @cached_property
+    def shared(self) -> Shared | None:
+        if not self.settings.hybrid:
+            return None
+        return Shared({arm: self.ledger(arm) for arm in self.arms}, self.settings)
+
+    def coefficients(self, arm: str) -> tuple[Floats, Floats]:
+        """The arm's θ and A⁻¹: the learner's own, unless age or β changes them."""
+        snapshot, ledger = self.arms[arm], self.ledger(arm)
+        if ledger is not snapshot.ledger:
+            snapshot = Snapshot.from_ledger(arm, ledger, self.settings)
+        return self.shared.theta(arm) if self.shared else snapshot.theta, snapshot.a_inv
+
+    def stepped(self, arm: str) -> Snapshot | None:
+        """The arm's snapshot, if its own θ and A⁻¹ give its means and widths. Otherwise `estimator` does."""
+        snapshot, settings = self.arms.get(arm), self.settings
+        if snapshot is None or settings.hybrid or settings.half_life:
+            return None
+        return snapshot if snapshot.ledger.is_well_conditioned(snapshot.a_inv, settings.ridge) else None
+
+    def estimator(self, arm: str, item: Floats | None = None) -> tuple[Floats, Floats]:
+        """w and W such that an encoded context v has the mean wᵀv and the width ‖W v‖, for any arm.
+
+        `item` holds the encoded features of one that is not in the item table.
+        """
+        if self.shared:
+            return self.shared.estimator(arm, item)
+        own, ridge = self.settings.layout.own, self.settings.ridge
+        if arm not in self.arms:
+            return np.zeros(own), np.eye(own) / ridge**0.5
+        snapshot, ledger = self.arms[arm], self.ledger(arm)
+        solution = solve(ledger.triangle, own, ridge)
+        return snapshot.theta if ledger is snapshot.ledger else solution.theta, solution.factor.T
+
+    def warnings(self) -> list[str]:
+        """Where float64 can no longer tell columns apart."""
+        layout, strained = self.settings.layout, set()
+        for arm in self.arms:
+            triangle = self.ledger(arm).triangle
+            sizes = np.linalg.norm(triangle[:, :-1], axis=0)
+            if sizes.max() > _CONDITION_LIMIT * self.settings.ridge**0.5:
+                spreads = np.linalg.norm(
+                    solve(triangle, layout.dimension, self.settings.ridge).factor, axis=1
+                )
+                strained.update(np.flatnonzero(sizes * spreads > _CONDITION_LIMIT).tolist())
+        if not strained:
+            return []
+        names = ", ".join(layout.names[place] for place in sorted(strained))
+        return [
+            f"the columns {names} are huge and nearly the same, so float64 cannot separate them and the "
+            "model may be inexact; drop one, or use --standardize"
+        ]

@@ -1,0 +1,180 @@
+"""The folder stream's loop: send a micro-batch through the pipeline, and commit all that came of it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple
+
+import watchfiles
+
+from linucb.data.rejected import Rejected
+from linucb.data.tally import Tally, check_ids_match
+from linucb.data.times import END_OF_TIME, NO_TIME, now
+from linucb.io.parsing.decisions import DecisionBlock
+from linucb.io.reader import REQUESTS, Parsed
+from linucb.join.open_joins import OpenJoins
+from linucb.join.rules import JoinRules
+from linucb.model.model import newest_snapshots
+from linucb.model.snapshot import Snapshot
+from linucb.stream.checkpoint import Checkpoint
+from linucb.stream.inbox import Inbox
+from linucb.stream.outbox import Outbox
+from linucb.stream.publisher import Publisher
+
+# These bound the memory, and how long a request waits behind a backlog.
+_BATCH_RECORDS, _BATCH_JOINS, _BATCH_FILES = 40_000, 100_000, 200
+_RECORDS_PER_ARM = 32  # with many arms a micro-batch grows, or each visit to an arm would bring too few
+_IDLE_SECONDS = 0.02
+_RESCAN_SHARE = 0.005  # of the time goes to listing the folders, for changes that the system does not report
+# With fewer, a stream may only have begun among rewards whose decisions it never saw.
+_ENOUGH_STRAYS = 100
+
+
+class MicroBatch(NamedTuple):
+    parts: list[tuple[str, Parsed]]  # each with its role
+    retired: list[Snapshot]
+    tick: int | None  # closes the joins that are due by this time
+
+
+class Status(NamedTuple):
+    tally: Tally  # since the start of this process
+    backlog: int  # unread lines and records
+    open_joins: int
+    arms: int
+    model_age: float  # seconds since the model file was written
+    idle: bool  # its last look at the folders and the joins found nothing to do
+    read_until: int = NO_TIME  # with a join, no record before this time is unread
+
+
+@dataclass(frozen=True)
+class Controls:
+    """How a caller follows a stream and ends it."""
+
+    stop: Event = field(default_factory=Event)
+    on_status: Callable[[Status], None] = lambda status: None
+    tell: Callable[[str], None] = lambda notice: None
+    clock: Callable[[], int] = now
+    ids_must_match: bool = True  # whether many rewards, of which none joins, end the stream
+
+
+@dataclass
+class Loop:
+    """Runs on the runner's one thread. The pipeline puts what it makes in `results`."""
+
+    checkpoint: Checkpoint
+    inboxes: list[Inbox]
+    outbox: Outbox
+    publisher: Publisher
+    rules: JoinRules | None
+    grace: int
+    controls: Controls
+
+    def __post_init__(self) -> None:
+        self._asking = [inbox for inbox in self.inboxes if inbox.role == REQUESTS]
+        self._learning = [inbox for inbox in self.inboxes if inbox.role != REQUESTS]
+        self._totals, self._tally = Counter[str](self.checkpoint.fact("counts", {})), Tally()
+        self._rescan_at = 0.0
+        self.results: list[Any] = []
+        self.watermark: int = self.checkpoint.fact("clock", NO_TIME)
+
+    def status(self, *, idle: bool = False) -> Status:
+        backlog, age = sum(i.backlog for i in self.inboxes), time.monotonic() - self.publisher.written_at
+        return Status(
+            self._tally, backlog, self._open_joins(), len(self.publisher.arms), age, idle, self.watermark
+        )
+
+    def _open_joins(self) -> int:
+        return self._totals["opened"] - self._totals["closed"]
+
+    def __iter__(self) -> Iterator[MicroBatch]:
+        """Each micro-batch must have passed through the whole pipeline before the next is asked for."""
+        for changes in watchfiles.watch(
+            *(inbox.folder for inbox in self.inboxes),
+            watch_filter=None,
+            step=2,
+            debounce=10,
+            rust_timeout=2,
+            yield_on_timeout=True,
+            stop_event=self.controls.stop,
+            ignore_permission_denied=True,
+        ):
+            self._look({path for _, path in changes})
+            batch = self._next()
+            if working := bool(batch.parts or batch.retired) or batch.tick is not None:
+                yield batch
+            if working or any(inbox.notices for inbox in self.inboxes):
+                self._commit()
+            self.publisher.refresh()
+            idle = not working and not any(inbox.unexamined for inbox in self.inboxes)
+            self.controls.on_status(self.status(idle=idle))
+            self.controls.stop.wait(_IDLE_SECONDS if idle else 0)
+        self.checkpoint.commit()
+        self.publisher.refresh(now=True)
+
+    def _look(self, changed: set[str]) -> None:
+        if (started := time.monotonic()) >= self._rescan_at:
+            for inbox in self.inboxes:
+                inbox.notice([inbox.folder])
+            self._rescan_at = started + (time.monotonic() - started) / _RESCAN_SHARE
+        for inbox in self.inboxes:
+            inbox.notice(changed)
+            inbox.examine()
+
+    def _next(self) -> MicroBatch:
+        tick = self._move_watermark(self.rules) if self.rules else None
+        sorting = self.rules and any(inbox.unexamined for inbox in self._learning)
+        parts = [] if sorting else _take(self._learning, _RECORDS_PER_ARM * len(self.publisher.arms))
+        # A model without arms could answer nothing, so a backlog gets to give it some first.
+        if self._asking and (self.publisher.arms or not (parts or sorting or tick is not None)):
+            parts += _take(self._asking)
+        return MicroBatch(parts, self.publisher.retirements(), tick)
+
+    def _move_watermark(self, rules: JoinRules) -> int | None:
+        """Move it as far as is safe, and give it if joins are then due."""
+        joins = OpenJoins(self.checkpoint.bags, rules)
+        if not any(inbox.expecting for inbox in self._learning):
+            by_data = min(inbox.newest for inbox in self._learning) - self.grace
+            # The wall clock takes over for files that have had their grace. It goes no further than the
+            # open joins need, so that an older log may still follow.
+            by_clock = min(joins.settled_by, *(inbox.earliest_fresh() for inbox in self._learning))
+            limit = min(self.controls.clock(), *(inbox.earliest_unread() for inbox in self._learning))
+            self.watermark = max(self.watermark, min(limit - self.grace, max(by_data, by_clock)))
+        deadline = joins.deadline_after(NO_TIME)
+        if deadline is None or deadline > self.watermark:
+            return None
+        closing = max(_BATCH_JOINS, _RECORDS_PER_ARM * len(self.publisher.arms))
+        return min(self.watermark, joins.deadline_of(closing / max(1, self._open_joins())))
+
+    def _commit(self) -> None:
+        made: dict[type, list[Any]] = defaultdict(list)
+        for found in (self.results, *(inbox.notices for inbox in self.inboxes)):
+            for result in found:
+                made[type(result)].append(result)
+            found.clear()
+        news = Tally.merged(made[Tally])
+        self._totals += news.counts
+        strays = min(self._totals["joined"], self._totals["rewards_unmatched"])
+        if strays >= _ENOUGH_STRAYS and self.controls.ids_must_match:
+            check_ids_match(self._totals)
+        self.outbox.write(made[DecisionBlock], made[Rejected])
+        self.publisher.update(newest_snapshots(made[Snapshot]).values())
+        self.checkpoint.set_fact("counts", self._totals)
+        self.checkpoint.set_fact("clock", self.watermark)
+        self.checkpoint.commit()
+        self.outbox.publish()
+        self._tally = Tally.merged([self._tally, news])
+
+
+def _take(inboxes: list[Inbox], wanted: int = 0) -> list[tuple[str, Parsed]]:
+    """A micro-batch's worth, earliest first. Small files share one."""
+    taken: list[tuple[str, Parsed]] = []
+    wanted = max(wanted, _BATCH_RECORDS)
+    for _ in range(_BATCH_FILES):
+        if wanted <= 0 or (inbox := min(inboxes, key=Inbox.earliest_unread)).earliest_unread() == END_OF_TIME:
+            break
+        for part in inbox.take():
+            taken.append((inbox.role, part))
+            wanted -= part.counts[f"{inbox.reader.kind.prefix}read"]
+    return taken

@@ -1,0 +1,37 @@
+"""The limit on arms, in a stream and in `Bandit`."""
+
+import pytest
+
+from linucb import Bandit, Events, LinUCBError
+from linucb.model.admission import admit
+
+
+def events(arms, time=0):
+    return Events.of(list(arms), [[1]] * len(arms), [0] * len(arms), times=[time] * len(arms))
+
+
+def test_the_first_arms_to_come_get_the_room():
+    arms = {"a": 0}
+    kept, rejected = admit(arms, events("cbacb"), 2, None)
+    assert ("".join(kept.arms), [record.record["arm"] for record in rejected]) == ("cac", ["b", "b"])
+    assert list(arms) == ["a", "c"]
+
+
+def test_an_idle_arm_gives_up_its_room():
+    arms = {"a": 0, "b": 50}
+    assert len(admit(arms, events("c", 100), 2, 100)[1]) == 1
+    assert admit(arms, events("c", 101), 2, 100)[1] == []
+    assert arms == {"b": 50, "c": 101}
+
+
+def test_a_bandit_refuses_one_arm_too_many_and_goes_on(monkeypatch):
+    for module in ("policies.online", "core.model"):
+        monkeypatch.setattr(f"linucb.{module}.MAX_ARMS", 2)
+    bandit = Bandit(1)
+    for arm in "aba":
+        bandit.learn(arm, [1], 1)
+    for learn in (lambda: bandit.learn("c", [1], 1), lambda: bandit.learn_many(["c"], [[1]], [1])):
+        with pytest.raises(LinUCBError, match="limit"):
+            learn()
+    bandit.learn("b", [1], 1)
+    assert (bandit.arms, bandit.model_version) == (["a", "b"], 4)

@@ -1,0 +1,139 @@
+"""The compiled loops against the normal equations, and against the scorer's NumPy code."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from linucb import Bandit, model_file
+from linucb.features.layout import Layout
+from linucb.features.settings import Items, Settings
+from linucb.model.model import Model
+from linucb.policy import loader
+from linucb.policy.online import OnlineModel
+from tests.reference import JointRidge, assert_close
+
+ARMS = list("abcdefgh")
+ITEMS = {arm: [place % 3 - 1.0, place / 4] for place, arm in enumerate(ARMS[:-1])}
+MODELS = {
+    "plain": Settings(Layout(context=3), 0.5),
+    "hybrid": Settings(Layout(context=3, shared_context=2), 0.5),
+    "items": Settings(
+        Layout(context=3, shared_context=2), 0.5, items=Items(Layout(numeric=["p", "q"]), ITEMS)
+    ),
+    "ageing": Settings(Layout(context=3), 0.5, half_life=50 * 10**6),
+}
+POLICIES = [
+    {},
+    {"alpha": 0},
+    {"alpha": "auto", "epsilon": 0.4},
+    {"alpha": "theory", "horizon": 100},
+    {"policy": "epsilon-greedy"},
+    {"policy": "thompson", "alpha": "auto", "epsilon": 0.1},
+    {"policy": "ucb1"},
+    {"policy": "random"},
+    {"control": 0.5},
+    {"control": 0.5, "control_policy": "first", "policy": "thompson"},
+]
+
+
+@contextmanager
+def numpy_alone():
+    loader.compiler.load()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loader.compiler, "decide", None)
+        patch.setattr(loader.compiler, "want", lambda: None)
+        patch.setattr(loader.compiler, "is_worth", lambda *_: False)
+        yield
+
+
+def opened(folder, settings, **options):
+    model_file.save(Model(settings), folder / "model.avro")
+    bandit = Bandit.load(folder / "model.avro", **options)
+    bandit.warm_up()
+    return bandit
+
+
+def request(random, settings):
+    shared = {"shared_context": random.normal(size=2).tolist()} if settings.hybrid else {}
+    return {"context": (random.normal(size=3) + 1).tolist(), **shared}
+
+
+def assert_same(found, expected):
+    assert (found.arm, found.group) == (expected.arm, expected.group)
+    assert found[1:5] == approx(expected[1:5], abs=1e-9)
+    for ours, theirs in ((found.ranking, expected.ranking), (found.slots, expected.slots)):
+        assert [entry.arm for entry in ours or ()] == [entry.arm for entry in theirs or ()]
+        assert np.array([entry[1:] for entry in ours or ()]) == approx(
+            np.array([e[1:] for e in theirs or ()]), abs=1e-9
+        )
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_kind_of_model_is_stepped_exactly_between_choices(tmp_path, monkeypatch, kind):
+    settings, random, events, seconds = MODELS[kind], np.random.default_rng(0), [], 0.0
+    bandit, solved, learn = opened(tmp_path, settings, alpha=0.6), [], OnlineModel._learn
+    monkeypatch.setattr(OnlineModel, "_learn", lambda *args, **step: (solved.append(1), learn(*args, **step)))
+
+    def shared(arm, record):
+        crossed = np.kron(ITEMS.get(arm, [0, 0]), record["context"]) if settings.items else []
+        return [*record.get("shared_context", []), *crossed]
+
+    for turn in range(300):
+        seconds += random.choice([0.001, 1, 20, 900], p=[0.5, 0.4, 0.09, 0.01])
+        event = request(random, settings) | {"timestamp": round(seconds - random.choice([0, 30]), 3)}
+        event |= {"arm": ARMS[random.integers(min(8, 1 + turn // 20))], "weight": turn % 3 / 2 + 0.5}
+        events.append(event | {"reward": random.normal() + event["context"][0]})
+        bandit.learn(event["arm"], event, events[-1]["reward"], event["weight"])
+        if turn == 150:
+            bandit.save(tmp_path / "model.avro")
+        ridge, asked = (
+            JointRidge(events, ARMS, 0.5, shared, 50 * (kind == "ageing")),
+            request(random, settings),
+        )
+        truth = {arm: ridge.mean_and_width(arm, asked) for arm in ARMS}
+        decision = bandit.choose(asked, ARMS if turn % 2 else None)
+        offered = ARMS if turn % 2 else {event["arm"] for event in events}
+        assert_close([decision.mean, decision.width], truth[decision.arm])
+        assert_close(decision.score, max(truth[arm][0] + 0.6 * truth[arm][1] for arm in offered))
+        if turn % 37 == 0:
+            assert_close([rating[2:] for rating in bandit.scores(asked, ARMS).values()], list(truth.values()))
+    assert len(solved) <= 3
+
+
+@pytest.mark.parametrize("options", POLICIES, ids=str)
+@pytest.mark.parametrize("kind", [*MODELS, "shared-only"])
+def test_one_request_a_block_and_numpy_decide_alike(tmp_path, kind, options):
+    settings, random = MODELS.get(kind) or Settings(Layout(crossed=32)), np.random.default_rng(1)
+    bandit, requests = opened(tmp_path, settings, **options), []
+    for turn in range(40):
+        record = request(random, settings) | {"event_id": turn}
+        if turn % 3 or kind == "shared-only" or "control_policy" in options:
+            record["candidates"] = random.permutation([*ARMS, "new"])[: (1, 2, 5, 9)[turn % 4]].tolist()
+            if kind == "shared-only":
+                record["candidates"][0] = {"arm": record["candidates"][0], "price": turn % 3, "tags": ["x"]}
+            elif turn % 5 == 0:
+                record["candidate_contexts"] = random.normal(size=(len(record["candidates"]), 3)).tolist()
+        requests.append(record)
+        bandit.learn(ARMS[turn % 6], request(random, settings), float(turn % 4 == 1), timestamp=turn / 4)
+    shapes = [{}, {"top_k": 3}, {"slots": 3}, {"slots": 2, "top_k": 20}]
+    singles = [[bandit.choose(record, **shape) for record in requests] for shape in shapes]
+    blocks = [bandit.choose_many(requests, **shape) for shape in shapes]
+    bandit.save(tmp_path / "model.avro")
+    with numpy_alone():
+        fresh = Bandit.load(tmp_path / "model.avro", **options)
+        for shape, *found in zip(shapes, singles, blocks, strict=True):
+            for one, many, expected in zip(*found, fresh.choose_many(requests, **shape), strict=True):
+                assert_same(one, expected)
+                assert_same(many, expected)
+
+
+def test_a_changed_item_is_hashed_again():
+    bandit, item = Bandit(shared_only=True), {"arm": "a", "new": True}
+    bandit.warm_up()
+    bandit.learn("a", {}, 1, arm_features={"new": True})
+    first = bandit.choose({}, [item])
+    item["new"] = 1  # equal in Python, but a number and not a category
+    assert (first.mean, bandit.choose({}, [item]).mean) == approx((3 / 4, 2 / 4))
+    assert first.to_record()["candidates"][0]["new"] is True

@@ -71,7 +71,7 @@ def test_the_readme_runs_with_nothing_said_by_beam(installed):
         ("bad.jsonl --features age", 2, "no column 'age'"),
         ("bad.jsonl --featurs age", 2, "did you mean --features"),
         ("absent.csv", 2, "no file matches"),
-        ("gs://bucket/events.csv", 2, "the gcp extra"),
+        ("nowhere://bucket/events.csv", 2, "s3:// or gs://"),
     ],
 )
 def test_an_error_is_one_line(installed, words, code, said):

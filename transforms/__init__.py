@@ -1,7 +1,6 @@
 """The Beam transforms, for the jobs in `pipeline` and for a pipeline of one's own."""
 
 from linucb.io.options import Reading, Training
-from transforms import filesystems as filesystems
 from transforms.join import DropDuplicates, JoinRewards
 from transforms.learn import LearnArms
 from transforms.read import ReadEvents, ReadRequests, ReadRewards

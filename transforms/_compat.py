@@ -90,16 +90,3 @@ def batch_runner(workers: Any = None) -> Any:
     quiet_worker()
     worker_handlers.STATE_CACHE_SIZE_MB = 0
     return FnApiRunner(workers)
-
-
-def allow_empty_upload(file: Any) -> None:
-    """Beam uploads to S3 in parts and sends none for an empty file, and S3 refuses an upload of no parts."""
-    uploader = file.raw._uploader
-    finish = uploader.finish
-
-    def finish_with_a_part() -> None:
-        if not uploader.parts and not uploader.buffer:
-            uploader._write_to_s3(b"")
-        finish()
-
-    uploader.finish = finish_with_a_part

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from linucb.errors import LinUCBError, UsageError
@@ -129,16 +130,14 @@ def _table_format(folder: str) -> str | None:
             if storage.is_local(folder):
                 if os.path.isdir(f"{folder}/{own}") and glob.glob(pattern, root_dir=f"{folder}/{own}"):
                     return name
-            else:
-                with storage.reaching(folder):
-                    if storage.remote(folder).match([f"{folder}/{own}/{pattern}"]):
-                        return name
+            elif any(_objects_matching(f"{folder}/{own}", [pattern])):
+                return name
     return None
 
 
 def matches(pattern: str) -> dict[str, int]:
     """The size of each file that an absolute path, folder or glob stands for."""
-    return dict(_local(pattern) if storage.is_local(pattern) else _remote(pattern))
+    return dict(_local(pattern) if storage.is_local(pattern) else _in_store(pattern))
 
 
 def _is_by_product(path: str) -> bool:
@@ -176,19 +175,32 @@ def _local(pattern: str) -> Iterator[tuple[str, int]]:
                 yield path, os.path.getsize(path) if os.path.exists(path) else 0
 
 
-def _remote(pattern: str) -> Iterator[tuple[str, int]]:
-    fixed = len(re.split(r"[*?[]", pattern)[0].rpartition("/")[0])
-    # In Beam, `**/` stands for one folder or more; in a local glob, also for none.
-    spellings = dict.fromkeys([pattern, pattern.replace("/**/", "/")])
-    folders = [spelling.rstrip("/") + "/**" for spelling in spellings]
-    is_folder = pattern.endswith("/")
-    with storage.reaching(pattern):
-        # A folder may have an empty object of its name.
-        if not is_folder and storage.exists(pattern) and (size := storage.remote(pattern).size(pattern)):
-            yield pattern, size
-            return
-        for path, size in (
-            storage.remote(pattern).match(folders if is_folder else [*spellings, *folders]).items()
-        ):
-            if not any(map(is_hidden, path[fixed:].split("/"))) and not path.endswith("/"):
+def _in_store(pattern: str) -> Iterable[tuple[str, int]]:
+    size = None if pattern.endswith("/") else storage.object_size(pattern)
+    if size:
+        return [(pattern, size)]
+    fixed = re.split(r"[*?[]", pattern)[0]
+    folder = pattern.rstrip("/") if fixed == pattern else fixed.rpartition("/")[0]
+    found = list(_objects_matching(folder, [part for part in pattern[len(folder) :].split("/") if part]))
+    # An empty object may be a file, or only stand for the folder of its name.
+    return [(pattern, 0)] if size == 0 and not found else found
+
+
+def _objects_matching(folder: str, parts: list[str]) -> Iterator[tuple[str, int]]:
+    """A level at a time, so that only the folders that the glob's `parts` lead to are listed."""
+    if parts in ([], ["**"]):
+        for path, size in storage.objects_in(folder, recursive=True).items():
+            if size is not None and not any(map(is_hidden, path[len(folder) :].split("/"))):
                 yield path, size
+        return
+    part, *rest = parts
+    if part == "**":  # any number of folders, or none
+        yield from _objects_matching(folder, rest)
+        rest = parts
+    for path, size in storage.objects_in(folder).items():
+        if is_hidden(name := storage.base_name(path)) or not fnmatchcase(name, part):
+            continue
+        if size is None:
+            yield from _objects_matching(path, rest)
+        elif not rest:
+            yield path, size

@@ -1,13 +1,16 @@
 """Reading and replacing files, on a local disk or in an object store."""
 
+import io
 import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Any
 
 from xxhash import xxh3_128_hexdigest
 
@@ -17,33 +20,25 @@ from linucb.io import atomic
 from linucb.model.model import Model
 
 ABSENT = "absent"  # the digest of a file that is not there
-# Their errors are a refusal or an outage, though few of them are an OSError.
-_CLIENT_LIBRARIES = ("google.", "botocore.", "azure.", "hdfs.", "urllib3.", "apache_beam.io.")
+_STORES = ("s3://", "gs://")
+_BUFFER_BYTES = 2**20  # each read from a store is a request
 
 
-class Remote(Protocol):
-    """Object stores. Importing `transforms` adds Beam's file systems to the `remotes`."""
+@cache
+def _client(bucket: str, process: int) -> Any:
+    """One for each process, since connections do not survive a fork. Its keys come from the environment."""
+    from pyarrow.fs import FileSystem
 
-    def knows(self, path: str) -> bool: ...
-    def exists(self, path: str) -> bool: ...
-    def open(self, path: str) -> IO[bytes]: ...
-    def create(self, path: str) -> IO[bytes]: ...
-    def rename(self, path: str, target: str) -> None: ...
-    def delete(self, path: str) -> None: ...
-    def size(self, path: str) -> int: ...
-    def match(self, patterns: list[str]) -> dict[str, int]: ...
+    try:
+        return FileSystem.from_uri(bucket)[0]
+    except ValueError as error:
+        raise UsageError(f"cannot use {bucket}: {error}") from None
 
 
-remotes: list[Remote] = []
-
-
-def remote(path: str) -> Remote:
-    for known in remotes:
-        if known.knows(path):
-            return known
-    raise UsageError(
-        f"no Beam file system is installed for {path}; gs:// needs the gcp extra, s3:// apache-beam[aws]"
-    )
+def _in_store(path: str) -> tuple[Any, str]:
+    """The store's client, and its name for the object."""
+    scheme, _, key = absolute(path).partition("://")
+    return _client(f"{scheme}://{key.partition('/')[0]}", os.getpid()), key.rstrip("/")
 
 
 def is_local(path: str) -> bool:
@@ -55,30 +50,56 @@ def absolute(path: str | os.PathLike[str]) -> str:
     name = os.fspath(path)
     if is_local(name):
         return os.path.abspath(os.path.expanduser(name))
-    remote(name)
-    return name if name.count("/") > 2 else name + "/"  # Beam refuses a bare bucket
+    if not name.startswith(_STORES):
+        raise UsageError(f"cannot use {name}: a file is on a disk, or in a store at {' or '.join(_STORES)}")
+    return name if name.count("/") > 2 else name + "/"
 
 
 def open_file(path: str) -> IO[bytes]:
-    return open(path, "rb") if is_local(path) else remote(path).open(path)
+    if is_local(path):
+        return open(path, "rb")
+    store, key = _in_store(path)
+    return io.BufferedReader(store.open_input_file(key), _BUFFER_BYTES)
+
+
+def _create(path: str) -> IO[bytes]:
+    if is_local(path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return open(path, "wb")
+    store, key = _in_store(path)
+    return io.BufferedWriter(store.open_output_stream(key, compression=None))
 
 
 @contextmanager
 def reaching(path: str, action: str = "read") -> Iterator[None]:
-    """Turn a failure of any file system into a plain message about `path`."""
+    """Turn a failure of a disk or a store into a plain message about `path`."""
     try:
         yield
-    except Exception as error:
-        if not isinstance(error, OSError) and not type(error).__module__.startswith(_CLIENT_LIBRARIES):
-            raise
-        causes = getattr(error, "exception_details", None)
-        cause = next(iter(causes.values())) if causes else getattr(error, "strerror", None) or error
-        raise LinUCBError(f"cannot {action} {path}: {cause!s:.300}") from None
+    except OSError as error:
+        raise LinUCBError(f"cannot {action} {path}: {error.strerror or error!s:.300}") from None
 
 
 def exists(path: str) -> bool:
+    return os.path.exists(path) if is_local(path) else object_size(path) is not None
+
+
+def object_size(path: str) -> int | None:
+    """None if the store has no such object."""
     with reaching(path):
-        return os.path.exists(path) if is_local(path) else remote(path).exists(path)
+        store, key = _in_store(path)
+        found = store.get_file_info(key)
+        return found.size if found.is_file else None
+
+
+def objects_in(folder: str, *, recursive: bool = False) -> dict[str, int | None]:
+    """What a store's folder holds: each object with its size, and each folder with None."""
+    from pyarrow.fs import FileSelector
+
+    with reaching(folder):
+        store, key = _in_store(folder)
+        found = store.get_file_info(FileSelector(key, allow_not_found=True, recursive=recursive))
+    scheme = folder.partition("://")[0]
+    return {f"{scheme}://{entry.path.rstrip('/')}": entry.size if entry.is_file else None for entry in found}
 
 
 def read_bytes(path: str) -> bytes:
@@ -103,7 +124,11 @@ def read_header(path: str) -> model_file.Header:
 
 
 def digest(path: str) -> str:
-    return xxh3_128_hexdigest(read_bytes(path)) if exists(path) else ABSENT
+    return digest_of(read_bytes(path) if exists(path) else None)
+
+
+def digest_of(data: bytes | None) -> str:
+    return ABSENT if data is None else xxh3_128_hexdigest(data)
 
 
 def join(folder: str, name: str) -> str:
@@ -125,11 +150,8 @@ def draft_beside(path: str) -> str:
 @contextmanager
 def creating(path: str, shown_as: str) -> Iterator[IO[bytes]]:
     """A new file, with its folders. A failure is reported as one to write `shown_as`."""
-    with reaching(shown_as, "write"):
-        if is_local(path):
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "wb") if is_local(path) else remote(path).create(path) as file:
-            yield file
+    with reaching(shown_as, "write"), _create(path) as file:
+        yield file
 
 
 def move_into_place(draft: str, path: str) -> None:
@@ -137,21 +159,18 @@ def move_into_place(draft: str, path: str) -> None:
         if is_local(path):
             atomic.move_into_place(Path(draft), Path(path).resolve())
         else:
-            remote(path).rename(draft, path)
+            store, key = _in_store(path)
+            store.move(_in_store(draft)[1], key)
 
 
 def replace(path: str, data: bytes, expected: str | None = None) -> None:
     """Replace a file atomically, provided that its digest is still the `expected` one."""
-    if expected is None and path.startswith("gs://"):  # where an upload shows only once whole
-        with creating(path, path) as file:
-            file.write(data)
-        return
     draft = draft_beside(os.path.realpath(path) if is_local(path) else path)
     try:
         with creating(draft, path) as file:
             file.write(data)
         with _folder_lock(path):
-            if expected is not None and digest(path) not in (expected, xxh3_128_hexdigest(data)):
+            if expected is not None and digest(path) not in (expected, digest_of(data)):
                 raise LinUCBError(
                     f"another run changed {path} while this one was working, so it is left as that run "
                     "wrote it; run again, with --resume to build on it"
@@ -181,7 +200,12 @@ def remove(path: str) -> None:
     """Remove a draft file or folder of ours, if it is there."""
     with suppress(LinUCBError), reaching(path):
         if not is_local(path):
-            remote(path).delete(path if exists(path) else path + "/")
+            store, key = _in_store(path)
+            found = store.get_file_info(key)
+            if found.is_file:
+                store.delete_file(key)
+            elif found.type.name == "Directory":
+                store.delete_dir(key)
         elif os.path.isdir(path):
             shutil.rmtree(path)
         else:
@@ -212,3 +236,46 @@ def _first_to_make(path: str) -> str:
     if not os.path.isdir(first.parent):
         raise LinUCBError(f"cannot write {path}: {first.parent} is not a folder")
     return str(first)
+
+
+class Watch:
+    """Tells when a file has changed. Its caller does the looking, so there is no thread to lose in a fork.
+
+    A look is `due` once `interval` seconds have passed since the last, and never without an interval.
+    """
+
+    def __init__(self, path: str, interval: float | None = None) -> None:
+        self.path, self._interval = path, interval
+        self._stamp: object = "not seen yet"
+        self._next_look = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_next_look": 0.0}  # another machine has another clock
+
+    def due(self) -> bool:
+        return self._interval is not None and time.monotonic() >= self._next_look
+
+    def changed(self) -> bool:
+        """Whether it has come, gone or changed since the last look. The first look always says so.
+
+        Look before reading, so that a change in between is seen the next time. An outage is a `LinUCBError`.
+        """
+        try:
+            with reaching(self.path):
+                stamp = _stamp(self.path)
+        finally:  # counted from the end of the look, or a store that times out would hold up every call
+            self._next_look = time.monotonic() + (self._interval or 0)
+        changed = stamp != self._stamp
+        self._stamp = stamp
+        return changed
+
+
+def _stamp(path: str) -> object:
+    with suppress(FileNotFoundError):
+        if is_local(path):
+            status = os.stat(path)
+            return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        store, key = _in_store(path)
+        with store.open_input_file(key) as file:
+            return file.metadata()  # it has the ETag; a store's times are only whole seconds
+    return None

@@ -1,6 +1,7 @@
 """Run a script with no sockets and a folder as Cloud Storage: `offline.py FOLDER SCRIPT ARGUMENT...`.
 
-Beam's and Google's own client code runs; only the HTTP answers are made here. gs://B/NAME is FOLDER/B/NAME.
+For staging, Beam's and Google's clients run, and their HTTP answers are made here.
+gs://B/NAME is FOLDER/B/NAME.
 A Dataflow job that the script builds, which Beam validates, is left in FOLDER as job.json and pipeline.pb.
 """
 
@@ -21,6 +22,9 @@ from apache_beam.io.gcp import gcsio
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
+from pyarrow import fs
+
+import linucb.io.storage
 
 WENT_OUTSIDE = 99
 _OUTWARD = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto")
@@ -113,6 +117,8 @@ def serve_buckets(root):
     session.trust_env, session.is_mtls = False, False
     session.mount("https://", Buckets(root))
     gcsio.create_storage_client = lambda *_, **__: storage.Client("test", AnonymousCredentials(), session)
+    # Arrow's client is not written in Python, so `refuse_sockets` would not see it go outside.
+    linucb.io.storage._client = lambda *_: fs.SubTreeFileSystem(str(root), fs.LocalFileSystem())
 
 
 def keep_dataflow_job(root):

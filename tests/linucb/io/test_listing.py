@@ -1,37 +1,25 @@
-"""Which files a folder or glob stands for, on a disk and, through Beam's own matching, in a bucket."""
+"""Which files a folder or glob stands for, on a disk and in a bucket."""
 
 import pytest
-from apache_beam.io.gcp.gcsfilesystem import GCSFileSystem
+from pyarrow import fs
 
-import transforms.filesystems  # noqa: F401
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
 from linucb.io.listing import list_files
+from linucb.io.store import ModelStore
 from tests.linucb.io.reading import saved
 
 DATA = ["logs/a.csv", "logs/b1.avro", "logs/day=1/c.csv", "logs/day=1/h/d.jsonl.gz"]
 OTHERS = ["logs/_SUCCESS", "logs/.a.csv.crc", "logs/_temporary/e.csv", "logs/notes.txt", "logs2/f.csv"]
 
 
-class Bucket:
-    """In place of Google's client."""
-
-    names = tuple(f"gs://shop/{name}" for name in [*DATA, *OTHERS, "logs/"])
-
-    def exists(self, path):
-        return path in self.names
-
-    def _status(self, path):
-        return {"size": 1, "updated": 0}
-
-    def list_files(self, prefix, with_metadata):
-        return [(name, (1, 0)) for name in self.names if name.startswith(prefix)]
-
-
 @pytest.fixture(params=["disk", "bucket"])
 def root(request, tmp_path, monkeypatch):
     if request.param == "bucket":
-        monkeypatch.setattr(GCSFileSystem, "_gcsIO", lambda self: Bucket())
+        for name in DATA + OTHERS:
+            saved(tmp_path / "shop" / name, "x")
+        folder = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+        monkeypatch.setattr(storage, "_client", lambda *_: folder)
         return "gs://shop"
     for name in DATA + OTHERS:
         saved(tmp_path / "[x]" / name, "x")
@@ -65,14 +53,13 @@ def test_a_file_of_another_kind_is_listed_as_skipped_or_refused_by_name(root):
             list_files(f"{root}/{pattern}")
 
 
-@pytest.mark.parametrize("action", [list_files, storage.read_model, storage.check_writable])
+@pytest.mark.parametrize("action", [list_files, lambda path: ModelStore(path).load(), storage.check_writable])
 def test_a_buckets_refusal_is_a_plain_message(monkeypatch, action):
-    exceptions = pytest.importorskip("google.api_core.exceptions")
+    class Refusing:
+        def __getattr__(self, call):
+            raise PermissionError("no storage.objects access")
 
-    def refuse(self):
-        raise exceptions.Forbidden("no storage.objects access")
-
-    monkeypatch.setattr(GCSFileSystem, "_gcsIO", refuse)
+    monkeypatch.setattr(storage, "_client", lambda *_: Refusing())
     with pytest.raises(
         LinUCBError, match=r"cannot (read|write) gs://shop/m.avro: .*no storage.objects access"
     ):

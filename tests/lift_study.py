@@ -1,6 +1,6 @@
 """How often `lift` gives a verdict in simulated experiments that are looked at every day for 30 days.
 
-Run `python -m tests.lift_study` for the table in docs/experiments.md.
+Run `python -m tests.lift_study` for the table in docs/benchmarks.md.
 """
 
 from typing import NamedTuple

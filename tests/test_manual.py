@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import ROOT, attempt, linucb, read_jsonl
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = re.compile(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
 
@@ -16,10 +16,6 @@ def demo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     linucb("demo")
     return tmp_path
-
-
-def run_commands(page):
-    run_text((ROOT / page).read_text())
 
 
 def run_text(text):
@@ -34,23 +30,21 @@ def run_text(text):
 
 @pytest.mark.slow
 def test_the_readme(demo):
-    run_commands("README.md")
     readme, names = (ROOT / "README.md").read_text(), {}
+    run_text(readme)
     assert "".join((demo / "linucb-demo/events.csv").read_text().splitlines(keepends=True)[:3]) in readme
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert names["decision"].arm == "sneakers"  # the shop's best offer for that visitor
     assert all((demo / name).stat().st_size for name in ("decisions.csv", "report.html"))
 
 
-@pytest.mark.parametrize(
-    ("page", "made"), [("evaluating.md", "report.html"), ("experiments.md", "regret.png")]
-)
 @pytest.mark.slow
-def test_a_page_prints_what_it_shows(demo, page, made):
-    for program in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+def test_the_page_on_judging_prints_what_it_shows(demo):
+    text = (ROOT / "docs/evaluating.md").read_text()
+    for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(program, {})
-    run_commands(f"docs/{page}")
-    assert (demo / made).stat().st_size
+    run_text(text)
+    assert all((demo / name).stat().st_size for name in ("report.html", "regret.png"))
 
 
 @pytest.mark.slow
@@ -69,8 +63,8 @@ def test_the_catalogues_page(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_runbook(demo):
-    text = (ROOT / "docs/runbook.md").read_text()
+def test_the_page_on_training(demo):
+    text = (ROOT / "docs/training.md").read_text()
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
     run_text(text)
     days = [f"shown/2025-01-0{day}.csv" for day in range(1, 4)]

@@ -1,4 +1,4 @@
-"""The code keeps all that docs/python.md lists as public. It may have more."""
+"""The code keeps all that docs/python.md and fixtures/surface.md list as public. It may have more."""
 
 import ast
 import dataclasses
@@ -15,7 +15,7 @@ from linucb import BadRecord, Bandit, Events, LinUCBError, UsageError, model_fil
 from pipeline.commands import command_parsers, parse
 from tests.support import ROOT, attempt, linucb, random_events, read_jsonl, write_jsonl
 
-PAGE = (ROOT / "docs" / "python.md").read_text()
+PAGE = "\n".join((ROOT / name).read_text() for name in ("docs/python.md", "tests/fixtures/surface.md"))
 
 
 def table(heading):
@@ -116,6 +116,12 @@ def test_transforms_keep_their_outputs(files):
 @pytest.mark.parametrize("command", OPTIONS)
 def test_a_command_keeps_its_options(command):
     assert set(OPTIONS[command]) <= set(command_parsers()[1][command]._option_string_actions)
+
+
+def test_the_manual_names_every_public_option():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    public = {option for options in OPTIONS.values() for option in options}
+    assert public - set(re.findall(r"--[\w-]+", manual)) == set()
 
 
 def test_an_option_keeps_its_choices():

@@ -1,5 +1,5 @@
 # `linucb stream` on Kafka, under the Apache Flink Kubernetes Operator (1.10 or later, for Flink 1.20).
-# NOT RUN on Kubernetes: only checked against the operator's reference. See docs/cluster-runbook.md.
+# NOT RUN on Kubernetes: only checked against the operator's reference. See docs/cluster.md.
 #
 # Change the image, the command line, and the claim's storage class. build.sh makes the image.
 apiVersion: v1

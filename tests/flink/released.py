@@ -1,9 +1,12 @@
-"""The stream whose savepoint is kept as tests/fixtures/state/savepoint1.tar.gz, and what it had read.
+"""The stream whose savepoints are kept in tests/fixtures/state, and what it had read.
 
-Beside a new cluster, `python -m tests.flink.released CHECKOUT` makes that file from a checkout of commit
-5235e29. There an aborted transaction froze the watermark, which is what keeps these old joins open.
+Beside a new cluster, `python -m tests.flink.released NUMBER CHECKOUT` makes savepoint 1 from a checkout of
+commit 5235e29, or savepoint 2 from one of 7ede5f7. These old joins stay open only while the watermark stands
+still. In 5235e29 an aborted transaction does that. In 7ede5f7 it takes an open one, with `isolation.level`
+given as a reference: the consumer then waits at the transaction, short of the end that the broker reports.
 """
 
+import json
 import math
 import sys
 import tarfile
@@ -11,11 +14,17 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.flink.cluster import Stream, Topic
+from confluent_kafka import Producer
+
+from tests.flink.cluster import CLIENT, PATIENCE, Stream, Topic
 from tests.support import ROOT
 
-FIXTURE = ROOT / "tests" / "fixtures" / "state" / "savepoint1.tar.gz"
+PREFIXES = {1: "released", 2: "released2"}  # of each savepoint's topics
 START, SECRET = 1_700_000_000, "made-up-for-the-fixture"
+
+
+def fixture(number):
+    return ROOT / "tests" / "fixtures" / "state" / f"savepoint{number}.tar.gz"
 
 
 def events(first, count, seconds):
@@ -32,6 +41,7 @@ def events(first, count, seconds):
 
 
 CLOSED, WAITING, LATER = events(0, 300, 0), events(300, 300, 200), events(600, 300, 210)
+ABORTED = CLOSED[0] | {"event_id": "aborted"}
 
 
 def send(topic, records, *names):
@@ -39,16 +49,16 @@ def send(topic, records, *names):
     topic.send(chosen, at=records[0]["timestamp"])
 
 
-def history():
+def history(number):
     """The topics as they stood at the savepoint. Some rewards have come before their decisions."""
     roles = "events", "rewards", "requests", "output", "rejected"
-    topics = SimpleNamespace(**{role: Topic(role, name=f"released-{role}") for role in roles})
+    topics = SimpleNamespace(**{role: Topic(role, name=f"{PREFIXES[number]}-{role}") for role in roles})
     for decisions, rewards in ((CLOSED, CLOSED), (WAITING, WAITING[:100] + LATER[:20])):
         send(topics.events, decisions, "arm", "context")
         send(topics.rewards, rewards, "reward")
     topics.requests.send([b"{", {"event_id": "before", "context": [1, 0, 0], "candidates": ["a"]}])
     for topic in (topics.events, topics.rewards):
-        topic.abort(CLOSED[0] | {"event_id": "aborted"})
+        topic.abort(ABORTED)
     return topics
 
 
@@ -59,18 +69,40 @@ def command(topics, folder, settings):
     return folder / "model.avro", *words, "--kafka-config", folder / "kafka.properties"
 
 
-if __name__ == "__main__":
-    topics, folder = history(), Path(tempfile.mkdtemp())
-    line = command(topics, folder, f"ssl.key.password={SECRET}")
-    with Stream(*line, checkout=Path(sys.argv[1])) as stream:
+def open_transaction(topic):
+    """It lasts as long as the producer that is returned."""
+    producer = Producer(CLIENT | {"transactional.id": topic.name, "transaction.timeout.ms": 900_000})
+    producer.init_transactions(PATIENCE)
+    producer.begin_transaction()
+    for place in range(topic.partitions):
+        producer.produce(topic.name, json.dumps(ABORTED), partition=place)
+    producer.flush(PATIENCE)
+    return producer
+
+
+def make(number, checkout):
+    topics, folder = history(number), Path(tempfile.mkdtemp())
+    settings, producers = f"ssl.key.password={SECRET}", []
+    if number == 2:
+        (folder / "workers.properties").write_text("level=read_committed")
+        settings += f"\nisolation.level=${{file:{folder / 'workers.properties'}:level}}"
+        producers = [open_transaction(topic) for topic in (topics.events, topics.rewards)]
+    with Stream(*command(topics, folder, settings), checkout=checkout) as stream:
         stream.await_learned(len(CLOSED))
         stream.until(lambda: topics.events.committed(stream.name) >= 600, "every decision is read")
+        stream.until(lambda: topics.rewards.committed(stream.name) >= 420, "every reward is read")
         stream.until(lambda: topics.output.size() == topics.rejected.size() == 1, "the requests are read")
         savepoint = stream.stop().removeprefix("file:")
     assert stream.learned() == len(CLOSED)
-    with tarfile.open(FIXTURE, "w:gz") as archive:
+    with tarfile.open(fixture(number), "x:gz") as archive:
         archive.add(savepoint, "savepoint")
         for name in ("model.avro", "model.avro.start"):
             archive.add(folder / name, name)
+    for producer in producers:
+        producer.abort_transaction(PATIENCE)
     for topic in vars(topics).values():
         topic.delete()
+
+
+if __name__ == "__main__":
+    make(int(sys.argv[1]), Path(sys.argv[2]))

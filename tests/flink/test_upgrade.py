@@ -1,4 +1,4 @@
-"""A savepoint of the first release is restored under new settings, on a topic that has grown."""
+"""A savepoint of each release is restored under new settings, on a topic that has grown."""
 
 import tarfile
 from types import SimpleNamespace
@@ -7,23 +7,24 @@ import pytest
 
 from tests.flink import released
 from tests.flink.cluster import Stream, cluster_logs, saved_bytes
-from tests.flink.released import CLOSED, LATER, WAITING, send
+from tests.flink.released import ABORTED, CLOSED, LATER, WAITING, send
 from tests.support import assert_is_ridge
 
 pytestmark = pytest.mark.flink
 
 
-@pytest.fixture(scope="module")
-def upgraded(tmp_path_factory):
-    folder, topics = tmp_path_factory.mktemp("upgrade"), released.history()
-    with tarfile.open(released.FIXTURE) as archive:
+@pytest.fixture(scope="module", params=released.PREFIXES, ids="savepoint{}".format)
+def upgraded(request, tmp_path_factory):
+    number = request.param
+    folder, topics = tmp_path_factory.mktemp("upgrade"), released.history(number)
+    with tarfile.open(released.fixture(number)) as archive:
         archive.extractall(folder, filter="data")
     topics.events.add_partition()
     send(topics.events, LATER, "arm", "context")
     send(topics.rewards, WAITING[100:250] + LATER[20:], "reward")
     for topic in (topics.events, topics.rewards):
-        topic.abort(CLOSED[0] | {"event_id": "aborted"})
-    (folder / "workers.properties").write_text("name=looked-up-by-the-worker")
+        topic.abort(ABORTED)
+    (folder / "workers.properties").write_text(f"name=looked-up-by-the-worker-{number}")
     settings = f"ssl.key.password={released.SECRET}\nclient.id=${{file:{folder / 'workers.properties'}:name}}"
     line = released.command(topics, folder, settings)
 
@@ -34,7 +35,9 @@ def upgraded(tmp_path_factory):
         stream.until(topics.output.messages, "a request in a partition that came meanwhile is answered")
         failures = stream.job("/exceptions")["exceptionHistory"]["entries"]
         savepoint = stream.stop()
-    return SimpleNamespace(**vars(topics), folder=folder, failures=failures, savepoint=savepoint)
+    return SimpleNamespace(
+        **vars(topics), number=number, folder=folder, failures=failures, savepoint=savepoint
+    )
 
 
 def test_arms_open_joins_and_offsets_go_on_though_aborted_transactions_end_the_partitions(upgraded):
@@ -45,10 +48,10 @@ def test_arms_open_joins_and_offsets_go_on_though_aborted_transactions_end_the_p
 
 
 def test_the_new_settings_hold_and_a_worker_looks_up_their_references(upgraded):
-    assert "client.id = looked-up-by-the-worker" in cluster_logs()
+    assert f"client.id = looked-up-by-the-worker-{upgraded.number}" in cluster_logs()
 
 
-def test_the_secret_that_the_old_savepoint_held_is_in_no_new_one(upgraded):
-    assert released.SECRET.encode() in saved_bytes(upgraded.folder / "savepoint")
+def test_the_secret_that_the_first_savepoint_held_is_in_no_later_one(upgraded):
+    assert (released.SECRET.encode() in saved_bytes(upgraded.folder / "savepoint")) == (upgraded.number == 1)
     saved = saved_bytes(upgraded.savepoint)
-    assert b"released-events" in saved and released.SECRET.encode() not in saved
+    assert upgraded.events.name.encode() in saved and released.SECRET.encode() not in saved

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from linucb.errors import LinUCBError, UsageError
 from pipeline.display.terminal import say
-from pipeline.grammar import parse
+from pipeline.options import parse, typed
 
 _INTERRUPTED = 130
 
@@ -27,16 +27,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     words = sys.argv[1:] if argv is None else list(argv)
     try:
-        args = parse(words)
-        from pipeline.options import typed
-
-        if args.command != "serve" and any("://" in word for word in words):
+        options = typed(parse(words))
+        if options.command != "serve" and any("://" in word for word in words):
             import_module("transforms.filesystems")  # which imports Beam, and so only where it is needed
-        command = import_module(f"pipeline.commands.{args.command}")
+        command = import_module(f"pipeline.commands.{options.command}")
         if argv is None:
             gc.freeze()
             gc.enable()
-        command.run(typed(args))
+        command.run(options)
         sys.stdout.flush()
     except LinUCBError as error:
         say(f"error: {error.args[-1]}")

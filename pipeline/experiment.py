@@ -14,12 +14,31 @@ from linucb.data.rejected import Rejected
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
-from linucb.policy.policy import Policy
+from linucb.policy.policy import POLICIES, EpsilonGreedy, Policy, Random, make_policy
 from pipeline.display.summary import tell_notices
 from pipeline.display.terminal import cell, printable, say
 from pipeline.options.base import LogOptions
+from pipeline.options.judging import Comparison
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 3.0, 10.0
+
+
+def compared(given: Comparison, rounds: int) -> list[Policy]:
+    """Each policy at each alpha, if it has one. `rounds` stands in for --horizon."""
+    if given.alpha and not any(POLICIES[name].uses_alpha for name in given.policy):
+        say(f"warning: --alpha has no effect on --policy {','.join(given.policy)}")
+    if "theory" not in given.alpha and (given.horizon is not None or given.delta is not None):
+        raise UsageError("--horizon and --delta only have a meaning with --alpha theory")
+    # Beside epsilon-greedy, the others are there to be compared with it, and not to explore as it does.
+    exploring = [name for name in given.policy if name == EpsilonGreedy.name]
+    exploring = exploring or [name for name in given.policy if name != Random.name] or list(given.policy)
+    policies = []
+    for name in given.policy:
+        epsilon = given.epsilon if name in exploring else None
+        for alpha in given.alpha if given.alpha and POLICIES[name].uses_alpha else [None]:
+            theory = (given.horizon or rounds, given.delta) if alpha == "theory" else ()
+            policies.append(make_policy(name, alpha, epsilon, given.seed, *theory))
+    return policies
 
 
 def described(policy: Policy, arm_count: int) -> dict[str, Any]:

@@ -53,10 +53,7 @@ def test_no_import_goes_round_in_a_cycle():
 
 def test_options_are_typed_at_the_top_and_nothing_is_mocked():
     sources = {name: path.read_text() for name, path in source_modules().items()}
-    assert {name for name, text in sources.items() if "Namespace" in text} == {
-        "pipeline.grammar",
-        "pipeline.options",
-    }
+    assert {name for name, text in sources.items() if "Namespace" in text} == {"pipeline.options"}
     assert not [name for name, text in sources.items() if "unittest" in text]
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import transforms
 from linucb import BadRecord, Bandit, Events, LinUCBError, UsageError, model_file
-from pipeline.commands import command_parsers, parse
+from pipeline.options import command_parser, parse
 from tests.support import ROOT, attempt, linucb, random_events, read_jsonl, write_jsonl
 
 PAGE = "\n".join((ROOT / name).read_text() for name in ("docs/python.md", "tests/fixtures/surface.md"))
@@ -115,7 +115,7 @@ def test_transforms_keep_their_outputs(files):
 
 @pytest.mark.parametrize("command", OPTIONS)
 def test_a_command_keeps_its_options(command):
-    assert set(OPTIONS[command]) <= set(command_parsers()[1][command]._option_string_actions)
+    assert set(OPTIONS[command]) <= set(command_parser(command)._option_string_actions)
 
 
 def test_the_manual_names_every_public_option():

@@ -20,7 +20,7 @@ from parameters import TEMPLATES, metadata, to_parameters
 
 from linucb.errors import LinUCBError, UsageError
 from pipeline.display.terminal import say
-from pipeline.grammar.values import Parser
+from pipeline.options import Parser
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCKERFILE = "deploy/dataflow/Dockerfile"

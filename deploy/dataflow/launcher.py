@@ -8,7 +8,7 @@ from parameters import to_command_line
 from linucb.errors import UsageError
 from pipeline import cli
 from pipeline.display.terminal import say
-from pipeline.grammar import parse
+from pipeline.options import parse
 from pipeline.runners.launch import beam_parser
 
 

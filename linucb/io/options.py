@@ -1,16 +1,28 @@
 """How records are read, and what is to be learned from them."""
 
+# ruff: noqa: RUF009  (each call makes a dataclass field)
+
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self
 
-from linucb.data.limits import MAX_MAGNITUDE
+from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
 from linucb.data.times import END_OF_TIME, NO_TIME, TIME_UNITS, Duration, as_time
 from linucb.errors import UsageError
-from linucb.io.listing import FORMATS
+from linucb.options import checked, count, duration, names, number, option, positive, switch
+
+FORMATS = ("avro", "parquet", "jsonl", "dsjson", "csv")
+
+# The groups of these options.
+COLUMNS = "columns and text"
+JOINING = "joining, with --rewards"
+FEATURES = "features"
+ITEMS = "items and pages"
+LEARNING = "learning"
 
 # Each standard field with the option that names another column for it.
 COLUMN_OPTIONS = {
@@ -21,6 +33,27 @@ COLUMN_OPTIONS = {
     "weight": "weight_column",
     "propensity": "propensity_column",
 }
+
+
+def _delimiter(text: str) -> str:
+    return "\t" if text in ("\\t", "tab") else text
+
+
+def _buckets(text: str) -> list[tuple[str, int]]:
+    pairs = [name.rpartition(":") for name in names(text)]
+    if not all(column and buckets.isdecimal() for column, _, buckets in pairs):
+        raise UsageError(f"must be COLUMN:BUCKETS, such as city:64, not {text!r}")
+    return [(column, int(buckets)) for column, _, buckets in pairs]
+
+
+_slots = checked(f"a whole number from 1 to {MAX_SLOTS}", int, lambda value: 1 <= value <= MAX_SLOTS)
+
+_column = partial(option, group=COLUMNS)
+_joining = partial(option, group=JOINING)
+_feature = partial(option, group=FEATURES)
+_feature_list = partial(_feature, metavar="A,B*", read=names, default=(), repeats=True)
+_item = partial(option, group=ITEMS)
+_learning = partial(option, group=LEARNING)
 
 
 def _check_time_format(pattern: str) -> None:
@@ -38,29 +71,29 @@ def _check_time_format(pattern: str) -> None:
 class Reading:
     """Where a record's fields are, how its text is spelled, and which times to keep."""
 
-    arm_column: str | None = None
-    reward_column: str | None = None
-    id_column: str | None = None
-    time_column: str | None = None
-    weight_column: str | None = None
-    propensity_column: str | None = None
-    reward_id_column: str | None = None
-    reward_time_column: str | None = None
-    reward_value: float | None = None
-    delimiter: str | None = None  # found from the header, if it is not given
-    skip_lines: int = 0  # above a CSV file's header; also found, if it is 0
-    columns: Sequence[str] = ()  # the names for a CSV file that has no header
-    columns_of_rewards: Sequence[str] = ()
-    escape_char: str | None = None  # before a quote within a CSV cell, in place of a second quote
-    null: Sequence[str] | None = None  # the CSV cells that mean no value, in place of \N and NULL
-    encoding: str = "utf-8"
-    decimal: str = "."
-    time_format: str | None = None
-    time_unit: str = "s"
-    since: object = None  # inclusive; any value that a timestamp may be
-    until: object = None  # exclusive
-    format: str | None = None  # of a log's files, whatever their extension
-    apprentice_until: object = None  # dsjson events before this time showed their baseline
+    arm_column: str | None = _column("the column to read as `arm`", "NAME")
+    reward_column: str | None = _column("the column to read as `reward`", "NAME")
+    id_column: str | None = _column("the column to read as `event_id`", "NAME")
+    time_column: str | None = _column("the column to read as `timestamp`", "NAME")
+    weight_column: str | None = _column("the column to read as `weight`", "NAME")
+    propensity_column: str | None = _column("the column to read as `propensity`", "NAME")
+    reward_id_column: str | None = _joining("the rewards' column that holds the event id", "NAME")
+    reward_time_column: str | None = _joining("the rewards' column that holds the time", "NAME")
+    reward_value: float | None = _joining("what each row is worth, for a table of clicks", "N", number)
+    delimiter: str | None = _column("between a CSV file's cells, or `tab` (sniffed)", "CHAR", _delimiter)
+    skip_lines: int = _column("above a CSV file's header (sniffed)", "N", count, default=0)
+    columns: Sequence[str] = _column("the names for a CSV file that has no header", "A,B", names, default=())
+    columns_of_rewards: Sequence[str] = _column("the same for the --rewards", "A,B", names, default=())
+    escape_char: str | None = _column("before a quote in a CSV cell, such as Spark's '\\'", "CHAR")
+    null: Sequence[str] | None = _column("the CSV cells that mean no value ('\\N,NULL')", "A,B", names)
+    encoding: str = _column("of text files (utf-8)", "NAME", default="utf-8")
+    decimal: str = _column("the decimal mark of numbers written as text (.)", "CHAR", default=".")
+    time_format: str | None = _column("for times that are not ISO 8601, such as '%d/%m/%Y %H:%M'", "FORMAT")
+    time_unit: str = _column("of times that are numbers (s)", choices=tuple(TIME_UNITS), default="s")
+    since: object = _column("use only records from this time on", "TIME")
+    until: object = _column("use only records before this time", "TIME")
+    format: str | None = _column("dsjson, jsonl, csv, parquet or avro, whatever the extension", "NAME")
+    apprentice_until: object = _learning("dsjson events before this time showed their baseline", "TIME")
 
     def __post_init__(self) -> None:
         try:
@@ -71,9 +104,9 @@ class Reading:
             raise UsageError(f"the delimiter must be one ASCII character, not {self.delimiter!r}")
         if self.escape_char is not None and not re.fullmatch(r"[!#-+/:<-@\\^`~]", self.escape_char):
             raise UsageError(f"the escape character must be one sign, such as '\\', not {self.escape_char!r}")
-        for names in (self.columns, self.columns_of_rewards):
-            if len(set(names)) < len(names):
-                raise UsageError(f"each column needs a name of its own, and {','.join(names)} repeats one")
+        for given in (self.columns, self.columns_of_rewards):
+            if len(set(given)) < len(given):
+                raise UsageError(f"each column needs a name of its own, and {','.join(given)} repeats one")
         if self.skip_lines < 0:
             raise UsageError(f"the number of lines to skip must be 0 or more, not {self.skip_lines}")
         if self.time_format is not None:
@@ -103,14 +136,14 @@ class Reading:
 
     @property
     def named_columns(self) -> dict[str, str]:
-        named = {name: getattr(self, option) for name, option in COLUMN_OPTIONS.items()}
+        named = {name: getattr(self, field) for name, field in COLUMN_OPTIONS.items()}
         return {name: column for name, column in named.items() if column is not None}
 
     @property
     def reward_options(self) -> dict[str, Any]:
         """Those that were given, for the model to remember."""
-        names = "reward_id_column", "reward_time_column", "reward_value"
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        kept = "reward_id_column", "reward_time_column", "reward_value"
+        return {name: value for name in kept if (value := getattr(self, name)) is not None}
 
     def at_any_time(self) -> Self:
         """For the rewards and requests beside a log: the range, `columns` and dsjson are its events'."""
@@ -147,26 +180,39 @@ class Training:
     Column lists may hold `*` patterns.
     """
 
-    features: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    hashed: Mapping[str, int] = field(default_factory=dict)
-    standardize: bool = False
-    intercept: bool = False
-    shared_features: Sequence[str] = ()
-    arm_features: str | None = None  # the path of an item table
-    arm_categorical: Sequence[str] = ()
-    dimension: int | None = None  # of `context`, where there are no records to look at
-    shared_dimension: int | None = None
-    ridge: float | None = None
-    half_life: Duration | None = None
-    arm_ttl: Duration | None = None
-    catalogue: str | None = None  # the path of an item table that also says what is on offer
-    shared_only: bool = False
-    hash_dimension: int | None = None  # of a shared-only model
-    slots: int | None = None
-    drop_features: Sequence[str] = ()  # of the resumed model
-    extend_items: bool = False  # the resumed model takes in the item table's new columns and categories
-    missing: str | None = None  # "mean" or "zero", for a number that a record lacks
+    features: Sequence[str] = _feature_list("numeric columns, in place of `context`")
+    categorical: Sequence[str] = _feature_list("columns to one-hot encode")
+    hashed: Mapping[str, int] = _feature(
+        "columns to hash into buckets", "A:64", _buckets, default={}, repeats=True, gather=dict
+    )
+    terms: Sequence[str] = _feature(
+        "a feature of another kind of term, such as one that you added",
+        "KIND:COLUMN",
+        default=(),
+        repeats=True,
+        flags=["--term"],
+    )
+    standardize: bool = switch("centre and scale the numbers, as the first run finds them", group=FEATURES)
+    intercept: bool = switch("add a constant feature", group=FEATURES)
+    shared_features: Sequence[str] = _feature_list("numeric columns whose coefficients all arms share")
+    arm_features: str | None = _feature("an item table, whose features are crossed with the context", "FILE")
+    arm_categorical: Sequence[str] = _feature_list("columns of the item table whose numbers are categories")
+    dimension: int | None = _learning("the length of `context`, if no record can be looked at", "N", count)
+    shared_dimension: int | None = _learning("the same for `shared_context`", "N", count)
+    ridge: float | None = _learning("the ridge λ (1)", "L", positive)
+    half_life: Duration | None = _learning("halve an event's weight at this age", "DURATION", duration)
+    arm_ttl: Duration | None = _learning("drop an arm with no event for this long", "DURATION", duration)
+    catalogue: str | None = _item("a table of the items on offer, with their features", "FILE")
+    shared_only: bool = switch("one regression over hashed visitor × item features", group=ITEMS)
+    hash_dimension: int | None = _item("how many features that has (512)", "N", count)
+    slots: int | None = _item("fill a page with N distinct arms", "N", _slots)
+    drop_features: Sequence[str] = _learning(
+        "columns for the resumed model to forget", "NAMES", names, default=(), repeats=True
+    )
+    extend_items: bool = switch("add the item table's new columns and categories to it", group=LEARNING)
+    missing: str | None = _feature(
+        "fill in a number that a record lacks (reject the record)", choices=("mean", "zero")
+    )
 
     def __post_init__(self) -> None:
         if self.missing not in (None, "mean", "zero"):

@@ -11,7 +11,7 @@ from linucb.evaluation.replay import mean_reward, replay
 from linucb.evaluation.uniformity import uniform_rows
 from linucb.io.in_memory import Loader, read_choices
 from pipeline.display.terminal import print_json, print_table, say
-from pipeline.experiment import conclude_reading, described, progress_bar, title
+from pipeline.experiment import compared, conclude_reading, described, progress_bar, title
 from pipeline.options.judging import ReplayOptions, WholeLogOptions
 
 _FEW_MATCHES = 100
@@ -28,9 +28,8 @@ def run(options: ReplayOptions) -> None:
     usable, events = log.take(rows), log.events
     bounds = float(events.rewards.min()), float(events.rewards.max())
     logged = mean_reward(events.rewards, events.weights, *bounds)
-    chosen = options.comparison.policies(
-        options.matches or max(1, round(float((1 / usable.choice_sizes).sum())))
-    )
+    expected_matches = max(1, round(float((1 / usable.choice_sizes).sum())))
+    chosen = compared(options.comparison, options.matches or expected_matches)
     results = []
     with progress_bar("replay", len(chosen) * len(usable), "events") as advance:
         for policy in chosen:

@@ -20,7 +20,15 @@ from linucb.evaluation.simulation import (
 )
 from linucb.model.model import check_arm_count
 from pipeline.display.terminal import cell, print_json, print_table, say
-from pipeline.experiment import check_output, conclude_reading, described, progress_bar, title, write_file
+from pipeline.experiment import (
+    check_output,
+    compared,
+    conclude_reading,
+    described,
+    progress_bar,
+    title,
+    write_file,
+)
 from pipeline.options.judging import SimulateOptions
 
 ARMS, DIMENSION, NOISE, ROUNDS = 5, 10, 0.1, 1000
@@ -38,7 +46,7 @@ class Setup(NamedTuple):
 def run(options: SimulateOptions) -> None:
     plot_format = options.plot and _plot_format(options.plot, options)
     setup = _labelled(options) if options.labelled else _linear(options)
-    chosen = options.comparison.policies(setup.rounds)
+    chosen = compared(options.comparison, setup.rounds)
     runs: list[list[Run]] = [[] for _ in chosen]
     with progress_bar("simulate", options.runs * len(chosen), "runs") as advance:
         for number in range(options.runs):
@@ -94,13 +102,6 @@ def _linear(options: SimulateOptions) -> Setup:
 
 
 def _labelled(options: SimulateOptions) -> Setup:
-    for name, value in {
-        "arms": options.arms,
-        "dimension": options.training.dimension,
-        "noise": options.noise,
-    }.items():
-        if value is not None:
-            raise UsageError(f"--{name} describes the made-up world, so it does not go with --labelled")
     from linucb.io.in_memory import Loader  # the readers are slow to import
     from linucb.io.labelled import read_labelled
 

@@ -1,5 +1,6 @@
 """`linucb tune`: search a log for the settings to train and serve with."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,13 @@ from linucb.evaluation.intervals import Estimate
 from linucb.evaluation.tuning import Search, Tuner, Tuning
 from linucb.evaluation.verdict import CANNOT_TELL, side
 from linucb.io.options import Training
+from linucb.options import Option, changed, texts
 from pipeline.commands.replay import read_log
 from pipeline.display.summary import show_summary
 from pipeline.display.terminal import print_table, printable, say
 from pipeline.experiment import print_verdict, progress_bar
+from pipeline.options import options_of
 from pipeline.options.judging import TuneOptions
-from pipeline.spelling import train_command
 
 _SPELLED: dict[str, Callable[[Any], Any]] = {
     "half_life": lambda value: value and format_duration(value),
@@ -39,7 +41,7 @@ def run(options: TuneOptions) -> None:
     for notice in notices:
         say(notice)
     searches = {name: _described(name, getattr(tuning, name)) for name in _SPELLED}
-    command = train_command(replace(options, training=_training(options.training, log, tuning)), "tuned.avro")
+    command = _train_command(replace(options, training=_training(options.training, log, tuning)))
     if options.json:
         summary = {name: search["chosen"] for name, search in searches.items()} | {
             "command": command,
@@ -140,3 +142,28 @@ def _training(given: Training, log: ChoiceLog, tuning: Tuning) -> Training:
         hashed={name: layout.hashed[name] for name in kept(layout.hashed)},
         shared_features=kept(layout.shared),
     )
+
+
+def _train_command(options: TuneOptions) -> str:
+    """The `train` command that reads what these options read, quoted for a shell."""
+    words = ["linucb", "train", *map(_path, options.log), "--model", "tuned.avro"]
+    words += ["--rewards", *map(_path, options.rewards)] if options.rewards else []
+    for name, value in changed(options).items():
+        if name not in ("log", "rewards", "seed", "rejected", "json"):
+            words += _words(options_of("train")[name], value)
+    return shlex.join(words)
+
+
+def _path(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _words(option: Option, value: Any) -> list[str]:
+    flag = option.flags[0]
+    if option.is_switch:
+        return [flag]
+    items = ["tab"] if value == "\t" else texts(value)
+    if not isinstance(value, str) and option.read is not str:
+        # A list is split at commas, and in a pattern `?` stands for one.
+        items = [",".join(item.replace(",", "?") for item in items)]
+    return [word for text in items for word in ([f"{flag}={text}"] if text.startswith("-") else [flag, text])]

@@ -14,9 +14,8 @@ from pipeline.demo.shop import FEATURES, OFFERS, Shop
 from pipeline.display.model import show_arms
 from pipeline.display.summary import training_summary
 from pipeline.display.terminal import print_json
-from pipeline.grammar import parse
 from pipeline.jobs.train import train
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from pipeline.options.learning import DemoOptions
 
 _REQUESTS = 1000

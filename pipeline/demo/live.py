@@ -18,9 +18,8 @@ from linucb.io.atomic import replacing
 from linucb.stream.loop import Controls, Status
 from pipeline.demo.shop import FEATURES, OFFERS, Shop
 from pipeline.display.terminal import print_json
-from pipeline.grammar import parse
 from pipeline.jobs.folder_stream import stream
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from pipeline.options.learning import DemoOptions, StreamOptions
 
 _PERIODS, _VISITS_PER_PERIOD = 8, 4

@@ -20,7 +20,7 @@ from linucb.io.reader import check_spelled_alike
 from pipeline.display.progress import showing_progress
 from pipeline.display.summary import tell_notices
 from pipeline.display.terminal import say
-from pipeline.options.base import JobOptions
+from pipeline.options.base import JobOptions, JoinOptions
 from pipeline.runners import launch
 from transforms import DropDuplicates, ReadRewards, WriteDecisions, WriteRejected
 from transforms.base import PCollection, side_list
@@ -94,16 +94,16 @@ class BatchJob:
             self._rejected.append(rejected)
         return stage
 
-    def rewarded(self, events: PCollection, read: ReadLog, rewards: list[str] | None) -> PCollection:
+    def rewarded(self, events: PCollection, read: ReadLog, options: JoinOptions) -> PCollection:
         """The events of a log, each with its reward if there is a join, and each id once if that is asked."""
-        if rewards and self._options.join:
-            return self.joined(events, read, rewards).events
+        if options.join:
+            return self.joined(events, read, options).events
         dropping = DropDuplicates(shards_for(read.listing.size))
-        return self.watch(events | dropping).events if self._options.dedup else events
+        return self.watch(events | dropping).events if options.dedup else events
 
-    def joined(self, events: PCollection, read: ReadLog, rewards: list[str], **more: Any) -> Any:
+    def joined(self, events: PCollection, read: ReadLog, options: JoinOptions, **more: Any) -> Any:
         """All the outputs of the join, which takes `more` as its arguments."""
-        rules, rewarding = self._options.join, ReadRewards(rewards, read.settings, self._options.reading)
+        rules, rewarding = options.join, ReadRewards(options.rewards or (), read.settings, options.reading)
         assert rules is not None
         check_spelled_alike(read.first_ids, rewarding.first_ids)
         blocks = self.read(rewarding).blocks

@@ -32,7 +32,7 @@ def evaluate(options: EvaluateOptions) -> tuple[Tally, Any] | None:
     log, trained = Log(options.log, kind, options.reading), [i for one in judged.both() for i in one.inputs]
     read = ReadLog(log, tuple if options.baseline else Logged, judged.settings, trained=trained)
     scored = job.read(read).blocks | ScoreLog(judged)
-    events = job.rewarded(scored.events, read, options.rewards)
+    events = job.rewarded(scored.events, read, options)
     evaluated = job.watch(
         events | EvaluatePolicy(judged, scored.evidence, clip=options.clip, slots=options.training.slots)
     )

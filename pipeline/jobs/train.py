@@ -98,10 +98,10 @@ def _rewarded(
 ) -> tuple[PCollection, PCollection | None, PCollection | None]:
     """The events, the amendments of those that were learned before, and the joins that stay open."""
     if not (options.rewards and options.join):
-        return job.rewarded(log.events, read, None), None, None
+        return job.rewarded(log.events, read, options), None, None
     resume = options.resume and storage.absolute(options.resume)
     earlier = continued(job.pipeline, resume, read.resumed, log.settings)
-    joined = job.joined(log.events, read, options.rewards, continued=earlier)
+    joined = job.joined(log.events, read, options, continued=earlier)
     carried, tally = carried_text(joined.carried, options.join.wait)
     job.watch(_Told(tally))
     return joined.events, None if earlier.carried is None else joined.amendments, carried

@@ -1,47 +1,131 @@
 """The options of the commands that learn."""
 
-from dataclasses import dataclass
+# ruff: noqa: RUF009  (each call makes a dataclass field)
 
-from pipeline.options.base import JOIN_OPTIONS, Commands, JobOptions, Options
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from linucb.errors import UsageError
+from linucb.io.options import COLUMNS, FEATURES, ITEMS, JOINING, LEARNING, Reading, Training
+from linucb.options import REQUIRED, Read, argument, checked, count, duration, fraction, option, part, switch
+from pipeline.options.base import BAD_RECORDS, JobOptions, JoinOptions, Options, inputs, more_inputs
+
+_DAILY = "day after day, with --resume"
+_BROKERS = "Kafka and Pub/Sub"
+_KAFKA_CONFIG = "Kafka client properties, such as for TLS and SASL"
+
+_streaming = partial(option, group="streaming")
+_broker = partial(option, group=_BROKERS)
+_server_log = partial(option, group="the log: a folder, or two topics")
+
+# The brokers that each of these options is for.
+BROKER_OPTIONS = {
+    "kafka_config": ("kafka",),
+    "detach": ("kafka",),
+    "pubsub_id_attribute": ("pubsub",),
+    **dict.fromkeys(
+        ("avro_schema", "avro_schema_id", "join_shards", "scorer_shards", "restored", "skip_history"),
+        ("kafka", "pubsub"),
+    ),
+}
+
+
+def _for_topic(read_value: Read) -> Read:
+    def read(text: str) -> tuple[str, Any]:
+        role, _, value = text.partition("=")
+        if role not in ("events", "rewards", "requests", "output") or not value:
+            raise UsageError(f"must start with events=, rewards=, requests= or output=, not {text!r}")
+        return role, read_value(value)
+
+    return read
+
+
+_schema_id = checked("a schema's number", int, lambda value: 0 <= value < 2**31)
+_port = checked("a port, from 0 to 65535", int, lambda value: 0 <= value < 2**16)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DemoOptions(Options):
-    folder: str
-    live: bool
-    rounds: int | None
+    folder: str = argument("for its files (linucb-demo)", "DIR", default="linucb-demo")
+    live: bool = switch("run a simulated shop through the real stream")
+    rounds: int | None = option("how many visitors the shop has", "N", count)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(JobOptions):
-    events: list[str]
-    rewards: list[str] | None
-    requests: list[str] | None
-    resume: str | None
-    learn: str
-    keep_models: int = 0
-    min_reward_ratio: float | None = None
+class LearnerOptions(JoinOptions, JobOptions):
+    reading: Reading = part(Reading, COLUMNS, JOINING, LEARNING)
+    resume: str | None = option("a model to go on from", "FILE", group=LEARNING)
+    training: Training = part(Training, FEATURES, ITEMS, LEARNING)
+    learn: str = option(
+        "step through each event, or sum events before the shuffle (auto: sum a batch's hot arms)",
+        choices=("auto", "per-event", "summed"),
+        default="auto",
+        group=LEARNING,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamOptions(JobOptions):
-    events: str
-    rewards: str | None
-    requests: str | None
-    resume: str | None
-    learn: str
-    snapshot_interval: str
-    grace: str
-    keep_models: int
-    avro_schema: list[tuple[str, str]]
-    avro_schema_id: list[tuple[str, int]]
-    kafka_config: str | None
-    pubsub_id_attribute: str | None
-    join_shards: int | None
-    scorer_shards: int | None
-    detach: bool
-    restored: bool
-    skip_history: bool
+class TrainOptions(LearnerOptions):
+    events: list[str] = inputs("EVENTS")
+    model: str = option("the model file to write", "FILE", default=REQUIRED)
+    requests: list[str] | None = more_inputs("requests to answer from the new model", needs="output")
+    keep_models: int = option("keep N replaced models in MODEL.history", "N", count, default=0, group=_DAILY)
+    min_reward_ratio: float | None = option(
+        "fail if the mean reward is clearly below this share of the model's", "R", fraction, group=_DAILY
+    )
+    training: Training = part(
+        Training,
+        FEATURES,
+        ITEMS,
+        LEARNING,
+        dimension={"help": "a new length for `context`", "group": _DAILY},
+        shared_dimension={"group": _DAILY},
+        drop_features={"needs": "resume", "group": _DAILY},
+        extend_items={"needs": "resume", "group": _DAILY},
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions(LearnerOptions):
+    omitted: ClassVar[Sequence[str]] = ("shards",)
+
+    events: str = option("a folder, kafka://HOST:PORT/TOPIC or pubsub://...", "SOURCE", default=REQUIRED)
+    model: str = option("the model file to keep fresh", "FILE", default=REQUIRED)
+    rewards: str | None = option(
+        "rewards to join; the events are then decisions", "SOURCE", needed_by=[JOINING]
+    )
+    requests: str | None = option("requests to answer", "SOURCE", needs="output")
+    output: str | None = option("where the decisions go", "SINK", needs="requests")
+    snapshot_interval: str = _streaming("between model writes (5s)", "DURATION", duration, default="5s")
+    grace: str = _streaming("how far out of order records come (30s)", "DURATION", duration, default="30s")
+    keep_models: int = _streaming("keep N hourly copies in MODEL.history", "N", count, default=0)
+    avro_schema: Sequence[tuple[str, str]] = _broker(
+        "the schema of a topic that holds Avro and not JSON, such as events=event.avsc",
+        "TOPIC=FILE",
+        _for_topic(str),
+        default=(),
+        repeats=True,
+    )
+    avro_schema_id: Sequence[tuple[str, int]] = _broker(
+        "that schema's id, where messages start with a schema registry's header",
+        "TOPIC=N",
+        _for_topic(_schema_id),
+        default=(),
+        repeats=True,
+    )
+    kafka_config: str | None = _broker(_KAFKA_CONFIG, "FILE")
+    pubsub_id_attribute: str | None = _broker("the attribute by which repeated messages are dropped", "NAME")
+    join_shards: int | None = _broker("how many workers can join at once (8)", "N", count)
+    scorer_shards: int | None = _broker("how many workers can answer at once (4)", "N", count)
+    detach: bool = switch("leave the job to Flink once it runs", group=_BROKERS)
+    skip_history: bool = switch("skip records up to the newest event in --resume", group=_BROKERS)
+    restored: bool = switch("the runner restores a job's state, and no option shows it", group=_BROKERS)
+    rejected: str | None = option(
+        "a file, or with a broker a folder or topic (beside the model)", "PLACE", group=BAD_RECORDS
+    )
+    max_rejected: float = 1.0
 
     @property
     def sources(self) -> dict[str, str]:
@@ -53,24 +137,36 @@ class StreamOptions(JobOptions):
 class ServeOptions(StreamOptions):
     """With `data` they are also its learner's, once `events` and `rewards` name the folders there."""
 
-    host: str
-    port: int
-    workers: int
-    data: str | None
-    keep_logs: str | None
-    decisions: str | None
-    alpha: float | str | None  # as it was given
+    omitted = (_BROKERS, "requests", "output", "shards", "dedup")
 
+    events: str = ""
+    model: str = option("the model file to answer from", "FILE", default=REQUIRED)
+    host: str = option("to listen on; any but loopback needs LINUCB_API_KEY (127.0.0.1)", default="127.0.0.1")
+    port: int = option("0 takes any that is free (8080)", read=_port, default=8080)
+    workers: int = option("how many processes answer (1)", "N", count, default=1)
+    data: str | None = _server_log(
+        "keep the log there, and learn from it",
+        "DIR",
+        needed_by=["resume", "drop_features", "default_reward", "reward_aggregate"],
+    )
+    keep_logs: str | None = _server_log(
+        "delete its files at this age (never)", "DURATION", duration, needs="data"
+    )
+    rejected: str | None = _server_log(
+        "for the records that the learner sets aside (in DIR/rejected)", "FILE", needs="data"
+    )
+    decisions: str | None = _server_log("kafka://HOST:PORT/TOPIC, from which `linucb stream` learns", "TOPIC")
+    rewards: str | None = _server_log("the same for rewards", "TOPIC")
+    kafka_config: str | None = _server_log(_KAFKA_CONFIG, "FILE", needs="decisions")
+    # The server writes the log itself, as JSON with the standard fields. Only its callers' times vary,
+    # and the name of a catalogue's key.
+    reading: Reading = part(Reading, "arm_column", "time_format", "time_unit")
 
-_LEARNER = ("keep_logs", "rejected", "resume", "drop_features", "default_reward", "reward_aggregate")
+    @property
+    def is_joining(self) -> bool:
+        return True
 
-_ANSWERING = {"requests": ("output", "shards", "top_k"), "output": ("requests",), "rewards": JOIN_OPTIONS}
-
-
-COMMANDS: Commands = {
-    "demo": (DemoOptions, {}),
-    "jars": (Options, {}),
-    "train": (TrainOptions, _ANSWERING | {"resume": ("drop_features", "extend_items")}),
-    "stream": (StreamOptions, _ANSWERING),
-    "serve": (ServeOptions, {"data": _LEARNER, "decisions": ("kafka_config",)}),
-}
+    @property
+    def alpha(self) -> Any:
+        """As it was given."""
+        return self.choosing.alpha

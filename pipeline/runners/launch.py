@@ -28,7 +28,7 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
-from pipeline.grammar.values import Parser
+from pipeline.options import Parser, flags_of
 from pipeline.options.base import JobOptions
 from pipeline.runners import flink, jars
 from transforms._compat import batch_runner, declare_options
@@ -163,7 +163,8 @@ def _refuse_unknown(job: JobOptions) -> None:
         name = word.partition("=")[0]
         if not name.startswith("-"):
             parser.error(f"unexpected argument {word!r}; inputs go together, and lists take commas")
-        close = difflib.get_close_matches(name, [*job.option_names, *parser._option_string_actions], 1, 0.75)
+        known = [*flags_of(job.command), *parser._option_string_actions]
+        close = difflib.get_close_matches(name, known, 1, 0.75)
         parser.error(f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else ""))
     if runner_name(PipelineOptions(job.beam_args)) not in ("flink", "portable"):
         for option in filter(vars(given).get, [*flink.OPTIONS, *flink.SWITCHES]):

@@ -10,8 +10,7 @@ import zipfile
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from pipeline.grammar import parse
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from pipeline.runners import jars, launch
 from tests.support import ROOT, attempt
 

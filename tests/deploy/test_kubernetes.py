@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 
-from pipeline.grammar import parse
+from pipeline.options import parse, typed
 from pipeline.runners import jars, launch
 from tests.support import ROOT
 
@@ -79,7 +79,7 @@ def test_the_command_line_builds_the_jar_that_flink_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("LINUCB_CACHE_DIR", str(tmp_path))
     jars.folder().mkdir()
     args = parse([*BUILDER["command"][1:], *BUILDER["args"]])
-    options = launch.beam_options(args, streaming=True)
+    options = launch.beam_options(typed(args), streaming=True)
     assert launch.only_builds(options)
     given = options.get_all_options()
     assert SPEC["job"]["jarURI"] == f"local://{given['output_executable_path']}"

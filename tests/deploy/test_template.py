@@ -11,7 +11,7 @@ import yaml
 from google.cloud.dataflow_v1beta3 import TemplateMetadata
 
 from linucb.errors import UsageError
-from pipeline.grammar import command_parsers, parse
+from pipeline.options import command_parser, parse
 from tests.support import ROOT
 
 FOLDER = ROOT / "deploy" / "dataflow"
@@ -41,7 +41,7 @@ def as_launched(parameters):
 @pytest.mark.parametrize("command", ["train", "score", "stream"])
 def test_the_metadata_names_every_option_and_input(command):
     described = TemplateMetadata.from_json(json.dumps(metadata(command))).parameters
-    usage = command_parsers()[1][command].format_usage()
+    usage = command_parser(command).format_usage()
     options = {name.replace("-", "_") for name in re.findall(r"--([a-z-]+)", usage)} - {"json"}
     inputs = {"train": {"events"}, "score": {"requests"}, "stream": set()}[command]
     assert sorted(parameter.name for parameter in described) == sorted({"command", *options, *inputs})

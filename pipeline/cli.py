@@ -28,8 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
     try:
         options = typed(parse(words))
-        if options.command != "serve" and any("://" in word for word in words):
-            import_module("transforms.filesystems")  # which imports Beam, and so only where it is needed
         command = import_module(f"pipeline.commands.{options.command}")
         if argv is None:
             gc.freeze()

@@ -17,10 +17,10 @@ from linucb.options import checked, count, duration, names, number, option, posi
 
 FORMATS = ("avro", "parquet", "jsonl", "dsjson", "csv")
 
-# The groups of these options.
+# The groups of these options. Commands select by title or by name, so no title is an option's name.
 COLUMNS = "columns and text"
 JOINING = "joining, with --rewards"
-FEATURES = "features"
+FEATURES = "the features"
 ITEMS = "items and pages"
 LEARNING = "learning"
 

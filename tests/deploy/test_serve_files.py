@@ -15,7 +15,7 @@ from linucb.model.model import Model
 from linucb.server import app, metrics
 from linucb.server.reports import LearnerReport, Traffic
 from linucb.server.status import Status
-from pipeline.grammar import parse
+from pipeline.options import parse, typed
 from tests.serving import installed
 from tests.support import ROOT
 
@@ -29,12 +29,13 @@ def test_the_manifest_runs_a_server_for_the_stream_of_the_other_manifest():
     pod = deployment["spec"]["template"]
     (container,) = pod["spec"]["containers"]
     entry = json.loads(re.search(r"^ENTRYPOINT (.*)", (FOLDER / "Dockerfile").read_text(), re.MULTILINE)[1])
-    ours, job = parse([*entry[1:], *container["args"]]), parse([*builder["command"][1:], *builder["args"]])
-    assert (ours.model, ours.decisions, ours.rewards, ours.dimension) == (
+    ours = typed(parse([*entry[1:], *container["args"]]))
+    job = typed(parse([*builder["command"][1:], *builder["args"]]))
+    assert (ours.model, ours.decisions, ours.rewards, ours.training.dimension) == (
         job.model,
         job.events,
         job.rewards,
-        job.dimension,
+        job.training.dimension,
     )
     assert pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
     assert container["ports"] == [

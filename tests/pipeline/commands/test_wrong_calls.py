@@ -17,7 +17,7 @@ SCORE = "score e.jsonl --model m.avro --output d.csv"
         ("train e.jsonl", "--model"),
         ("train nothing.csv --model m.avro", "no file matches nothing.csv"),
         ("train t.xlsx --model m.avro", "extension must be"),
-        ("train s4://bucket/e.csv --model m.avro", "no Beam file system"),
+        ("train s4://bucket/e.csv --model m.avro", "in a store at s3:// or gs://"),
         ("train e.jsonl --model e.jsonl", "is not a model, and would be overwritten"),
         ("train e.jsonl --model .", "is a folder"),
         ("train e.jsonl --model /dev/null", "device"),

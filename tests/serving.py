@@ -16,6 +16,9 @@ from typing import Any, NamedTuple
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from linucb import Bandit
+from linucb.server.config import Config
+from linucb.server.monitor import Monitor
 from tests.support import COMMAND, ROOT
 
 PATIENCE = 180  # seconds; only a failing test waits this long
@@ -111,6 +114,14 @@ class Server:
         out, _ = self.process.communicate(timeout=PATIENCE)
         assert self.process.returncode == 0 and "Traceback" not in self.log, self.log
         return json.loads(out)
+
+
+def monitor(folder, bandit=None):
+    """A loop as a supervisor holds it, whose learner is never started."""
+    (bandit or Bandit(1)).save(model := folder / "live.avro")
+    loop = Monitor(Config(model=str(model), log=folder, state=folder, choosing={}, lag=60), learn=print)
+    loop.open_model()
+    return loop
 
 
 def logged(folder):

@@ -1,10 +1,9 @@
-"""The ASGI application: routes, the key, the limit of a body, and refusals."""
+"""The ASGI application. It checks the key and the limit of a body, and routes each request to its loop."""
 
 import base64
 import binascii
 import hmac
-from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,10 +11,10 @@ import orjson
 
 from linucb.errors import BadRecord
 from linucb.server.log import Unavailable
+from linucb.server.loop import BadEntry, Loop
 from linucb.server.records import MAX_BODY_BYTES
-from linucb.server.reports import BUCKETS, Traffic
 
-Handler = Callable[[bytes], Awaitable[tuple[int, bytes]]]
+Show = Callable[[Loop, str], Awaitable[tuple[int, bytes]]]  # gives a route's status and body
 Receive = Callable[[], Awaitable[Any]]
 Headers = tuple[tuple[bytes, bytes], ...]
 
@@ -61,41 +60,47 @@ class Refusal(Exception):
         if not isinstance(error, BadRecord):
             return cls(503, "unavailable", f"{error}; send it again later", (b"retry-after", b"1"))
         refusal = cls(_STATUSES.get(error.reason, 422), error.reason, str(error))
-        if hasattr(error, "index"):
+        if isinstance(error, BadEntry):
             refusal.fields["index"] = error.index
         return refusal
 
 
 class App:
-    def __init__(self, handlers: Mapping[str, Handler], traffic: Traffic, key: str) -> None:
-        self._handlers, self._traffic, self._key = handlers, traffic, key.encode()
+    def __init__(self, loops: Sequence[Loop], show: Show, key: str) -> None:
+        """`show` answers the routes that take no records. Requests to no route count for the first loop."""
+        self._routes = {_path(loop, route): (loop, route) for loop in loops for route in ROUTES}
+        self._no_route = loops[0], "other"
+        self._show = show
+        self._key = key.encode()
 
     async def __call__(self, scope: Any, receive: Receive, send: Callable[[Any], Awaitable[None]]) -> None:
-        started, path = perf_counter(), scope["path"]
+        started = perf_counter()
+        loop, route = self._routes.get(scope["path"], self._no_route)
         try:
-            headers = self._admit(path, scope["method"], dict(scope["headers"]))
+            headers = self._admit(route, scope["method"], dict(scope["headers"]))
             message = await receive()
             body = message.get("body", b"")
             whole = not message.get("more_body", True) and len(body) <= MAX_BODY_BYTES
             if not whole and (body := await _body(message, receive)) is None:
                 return
-            status, answer = await self._handlers[path](body)
+            if route == DECISIONS:
+                status, answer = await loop.decide(body)
+            elif route == REWARDS:
+                status, answer = await loop.reward(body)
+            else:
+                status, answer = await self._show(loop, route)
         except (Refusal, BadRecord, Unavailable) as error:
             refusal = error if isinstance(error, Refusal) else Refusal.of(error)
             status, headers = refusal.status, refusal.headers
             answer = orjson.dumps(refusal.fields, option=orjson.OPT_APPEND_NEWLINE)
-            self._traffic.refusals[refusal.reason] += 1
+            loop.traffic.refusals[refusal.reason] += 1
         except Exception:  # a bug, which the HTTP server logs and answers
-            self._count(path, 500, perf_counter() - started)
+            loop.traffic.count(route, 500, perf_counter() - started)
             raise
-        self._count(path if path in ROUTES else "other", status, perf_counter() - started)
+        loop.traffic.count(route, status, perf_counter() - started)
         length = b"content-length", b"%d" % len(answer)
         await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
         await send({"type": "http.response.body", "body": answer})
-
-    def _count(self, route: str, status: int, seconds: float) -> None:
-        self._traffic.answers[route, status, bisect_left(BUCKETS, seconds)] += 1
-        self._traffic.seconds[route] += seconds  # type: ignore[assignment]
 
     def _admit(self, path: str, method: str, headers: dict[bytes, bytes]) -> Headers:
         route = ROUTES.get(path)
@@ -124,6 +129,10 @@ class App:
             challenge = b"www-authenticate", b'Basic realm="linucb"' if for_browser else b"Bearer"
             message = "send the server's LINUCB_API_KEY as the header `Authorization: Bearer KEY`"
             raise Refusal(401, "unauthorized", message, challenge)
+
+
+def _path(loop: Loop, route: str) -> str:
+    return f"/{loop.config.name}{route}" if loop.config.name else route
 
 
 async def _body(message: Any, receive: Receive) -> bytes | None:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from linucb.errors import LinUCBError, UsageError
-from linucb.server.reports import Failure
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would inherit the locks of the libraries' threads
 _LONGEST_PAUSE, _PATIENCE = 15.0, 60.0  # seconds
@@ -26,40 +25,33 @@ class Child:
     """`target` is given the ends of some pipes. Each message on one goes to `hear`, and its answer back."""
 
     def __init__(
-        self, name: str, target: Callable[..., None], pipes: int, hear: Callable[[int, Any], Any]
+        self, role: str, target: Callable[..., None], pipes: int, hear: Callable[[Any], Any]
     ) -> None:
-        self.name, self._target, self._pipes, self._hear = name, target, pipes, hear
+        self._role, self._target, self._pipes, self._hear = role, target, pipes, hear
         self._process: BaseProcess | None = None
         self._listeners: list[threading.Thread] = []
         self._started_at = self._pause = self._start_at = 0.0
+        self._last_words: LinUCBError | None = None
         self.heard = False  # whether the present process has sent anything
-        self.failure: Failure | None = None  # why the last one ended, until another is heard
-        self.restarts = 0
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
-
-    def keep_running(self) -> Failure | None:
+    def keep_running(self) -> LinUCBError | None:
         """Call it often. It gives the failure of a process that has just been found dead."""
         now = time.monotonic()
         if self._process is None and now >= self._start_at:
             self._start()
         elif self._process is not None and (code := self._process.exitcode) is not None:
-            self._join()
-            if self.heard or self.failure is None:
-                cause = f"it was killed by signal {-code}" if code < 0 else f"it ended with exit code {code}"
-                self.failure = self.failure or Failure(cause, False)
+            self.wait()
             steady = self.heard and (code < 0 or now - self._started_at > _PATIENCE)
             self._pause = 0.0 if steady else min(2 * self._pause + 1, _LONGEST_PAUSE)
-            self.heard, self._start_at = False, now + self._pause
-            self.restarts += 1
-            return self.failure
+            self._start_at = now + self._pause
+            self.heard = False
+            cause = f"it was killed by signal {-code}" if code < 0 else f"it ended with exit code {code}"
+            return self._last_words or LinUCBError(cause)
         return None
 
     def _start(self) -> None:
         ours, theirs = zip(*(_SPAWN.Pipe() for _ in range(self._pipes)), strict=True)
-        process = _SPAWN.Process(target=_run, args=(self.name, self._target, theirs))
+        process = _SPAWN.Process(target=_run, args=(self._role, self._target, theirs))
         resource_tracker.ensure_running()
         # The child inherits the mask. Ctrl-C reaches all the terminal's processes, and is the parent's.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -68,29 +60,21 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._process, self._started_at = process, time.monotonic()
+        self._last_words = None
         for connection in theirs:
             connection.close()
-        self._listeners = [
-            threading.Thread(target=self._listen, args=(connection, process.pid), daemon=True)
-            for connection in ours
-        ]
+        self._listeners = [threading.Thread(target=self._listen, args=[end], daemon=True) for end in ours]
         for listener in self._listeners:
             listener.start()
 
-    def _listen(self, connection: Connection, pid: int) -> None:
+    def _listen(self, connection: Connection) -> None:
         with connection, suppress(EOFError, OSError):
-            while True:
-                if isinstance(message := connection.recv(), Failure):
-                    self.failure = message
-                    continue
-                self.heard, self.failure = True, None
-                if (answer := self._hear(pid, message)) is not None:
+            while not isinstance(message := connection.recv(), LinUCBError):
+                answer = self._hear(message)
+                self.heard = True
+                if answer is not None:
                     connection.send(answer)
-
-    def _join(self) -> None:
-        for listener in self._listeners:
-            listener.join(_PATIENCE)
-        self._process = None
+            self._last_words = message
 
     def ask_to_stop(self) -> None:
         if self._process is not None:
@@ -101,23 +85,24 @@ class Child:
             self._process.join(_PATIENCE)
             self._process.kill()
             self._process.join()
-            self._join()
+            self._process = None
+            for listener in self._listeners:
+                listener.join(_PATIENCE)
 
 
-def _run(name: str, target: Callable[..., None], connections: tuple[Connection, ...]) -> None:
+def _run(role: str, target: Callable[..., None], connections: tuple[Connection, ...]) -> None:
     with suppress(OSError):
-        Path("/proc/self/comm").write_text(f"linucb-{name}")  # for `ps` and `top`, on Linux
+        Path("/proc/self/comm").write_text(f"linucb-{role}")  # for `ps` and `top`, on Linux
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         target(*connections)
     except Exception as error:
-        ours = isinstance(error, LinUCBError)
-        if not ours:
+        if not isinstance(error, LinUCBError):
             traceback.print_exc()
+            error = LinUCBError(repr(error))
+        kind = UsageError if isinstance(error, UsageError) else LinUCBError  # a subclass may not travel
         with suppress(OSError):
-            connections[0].send(
-                Failure(error.args[-1] if ours else repr(error), isinstance(error, UsageError))
-            )
+            connections[0].send(kind(error.args[-1]))
         sys.exit(1)
 
 

@@ -1,4 +1,4 @@
-"""What a server's processes are told, and where they keep their files."""
+"""What a server's processes are told of a loop."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +16,10 @@ class Topics:
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    name: str = ""  # which only a server of several loops needs
     model: str
     log: Path | Topics  # a folder holds `decisions/` and `rewards/`
-    state: Path  # the server's own folder
+    state: Path  # the folder of the loop's own files
     choosing: dict[str, Any]  # for `Bandit.load`
     top_k: int | None = None
     arm_column: str | None = None  # a catalogue's key
@@ -26,7 +27,6 @@ class Config:
     time_format: str | None = None
     lag: float  # seconds from a decision until the model file should have it
     keep_logs: float | None = None  # seconds
-    key: str = field(default="", repr=False)
 
     @property
     def last_good_model(self) -> Path:

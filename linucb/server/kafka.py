@@ -5,7 +5,6 @@ import logging
 import re
 import threading
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import javaproperties
@@ -112,9 +111,8 @@ class _Writer:
 
 class KafkaLog:
     def __init__(self, topics: Topics) -> None:
-        self._decisions, self._rewards = map(
-            partial(_Writer, settings=topics.client), (topics.decisions, topics.rewards)
-        )
+        self._decisions = _Writer(topics.decisions, topics.client)
+        self._rewards = _Writer(topics.rewards, topics.client)
 
     @property
     def problem(self) -> str:

@@ -1,10 +1,8 @@
 """What a server's processes tell their supervisor, which keeps all that outlives one of them."""
 
-import threading
-import time
-from collections import Counter, deque
+from bisect import bisect_left
+from collections import Counter
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # a worker has no use for SciPy
@@ -12,7 +10,6 @@ if TYPE_CHECKING:  # a worker has no use for SciPy
 
 # The upper ends of the latency histogram's buckets, in seconds.
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, float("inf"))
-RECENT_ARMS = 2000
 
 
 @dataclass
@@ -24,6 +21,10 @@ class Traffic:
     records: Counter[str] = field(default_factory=Counter)  # decisions, retries, rewards and keyless
     refusals: Counter[str] = field(default_factory=Counter)  # by reason
 
+    def count(self, route: str, status: int, seconds: float) -> None:
+        self.answers[route, status, bisect_left(BUCKETS, seconds)] += 1
+        self.seconds[route] += seconds  # type: ignore[assignment]
+
     def add(self, other: "Traffic") -> None:
         for name, counts in vars(other).items():
             getattr(self, name).update(dict.copy(counts))  # one step, while another thread counts on
@@ -33,7 +34,6 @@ class WorkerReport(NamedTuple):
     traffic: Traffic
     arms: Counter[str]  # in its latest decisions
     log_problem: str
-    made_at: float
 
 
 class LearnerReport(NamedTuple):
@@ -43,28 +43,17 @@ class LearnerReport(NamedTuple):
     lift: "Lift | None" = None  # under --control
     lift_problem: str = ""
 
+    @property
+    def settled(self) -> dict[str, int]:
+        """Rewards, by how their join ended."""
+        return {name: self.counts[f"rewards_{name}"] for name in ("joined", "late", "unmatched", "rejected")}
 
-class Failure(NamedTuple):
-    """A process's last words."""
+    @property
+    def match_rate(self) -> float | None:
+        return self.settled["joined"] / total if (total := sum(self.settled.values())) else None
 
-    message: str
-    wrong_call: bool
-
-
-class Line:
-    """A worker's way to ask the supervisor for what it shows at a route."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection, self._lock = connection, threading.Lock()
-
-    def ask(
-        self, route: str | None, traffic: Traffic, arms: deque[str], log_problem: str
-    ) -> tuple[int, bytes]:
-        """With no route it only reports. Gives a status and a body."""
-        with self._lock:
-            (copy := Traffic()).add(traffic)
-            self._connection.send(
-                (route, WorkerReport(copy, Counter(arms.copy()), log_problem, time.monotonic()))
-            )
-            status, body = self._connection.recv()
-        return status, body
+    @property
+    def rejected(self) -> dict[str, int]:
+        """Records, by the reason that they were set aside."""
+        mark = "reason:"
+        return {name.removeprefix(mark): n for name, n in self.counts.items() if name.startswith(mark)}

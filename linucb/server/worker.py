@@ -1,4 +1,4 @@
-"""A worker process: uvicorn, the application, and the threads that follow the model and tend the log."""
+"""A worker process: uvicorn, the application, and the threads that keep each loop up to date."""
 
 import asyncio
 import gc
@@ -9,25 +9,19 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from linucb.bandit import Bandit
 from linucb.server import app
 from linucb.server.config import Config
-from linucb.server.files import FileLog
-from linucb.server.log import Log, Unavailable
-from linucb.server.reports import Line
-from linucb.server.retries import RecentIds
-from linucb.server.service import Service
+from linucb.server.log import FileLog, Unavailable
+from linucb.server.loop import Loop
 
 _MAX_HEAD_BYTES = 2**16
 
@@ -74,12 +68,25 @@ def run_uvicorn(application: Any, listener: socket.socket) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def _open_log(config: Config) -> Log:
-    if isinstance(config.log, Path):
-        return FileLog(config.log, RecentIds(config.recent_ids), config.keep_logs)
-    from linucb.server.kafka import KafkaLog
+class _Line:
+    """A pipe to the supervisor. It has one thread, so its messages go one at a time and in order."""
 
-    return KafkaLog(config.log)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._thread = ThreadPoolExecutor(1)
+
+    def report(self, loop: Loop) -> Future[Any]:
+        return self._thread.submit(lambda: self._exchange((loop.config.name, loop.report())))
+
+    def ask(self, loop: Loop, route: str) -> Future[tuple[int, bytes]]:
+        return self._thread.submit(self._exchange, (loop.config.name, route))
+
+    def _exchange(self, message: object) -> Any:
+        try:
+            self._connection.send(message)
+            return self._connection.recv()
+        except (EOFError, OSError):
+            raise Unavailable("the server is stopping") from None
 
 
 def _every(seconds: float, task: Callable[[], object]) -> threading.Lock:
@@ -102,37 +109,32 @@ def _every(seconds: float, task: Callable[[], object]) -> threading.Lock:
     return lock
 
 
-def work(config: Config, listener: socket.socket, quick: Connection, slow: Connection) -> None:
-    """Health has a line to the supervisor of its own, so that it never waits for the page."""
-    bandit = Bandit.load(config.last_good_model, **config.choosing)
-    bandit.warm_up()
-    service = Service(bandit, log := _open_log(config), config)
-    log.tend()
-    quick_line, slow_line = Line(quick), Line(slow)
+def work(configs: Sequence[Config], listener: socket.socket, key: str, *pipes: Connection) -> None:
+    loops = [Loop(config) for config in configs]
+    for loop in loops:
+        loop.bandit.warm_up()
+        loop.log.tend()
+    quick, slow = map(_Line, pipes)  # so that health never waits for the page
 
-    def ask(route: str | None) -> tuple[int, bytes]:
-        line = slow_line if route in (app.PAGE, app.MODEL) else quick_line
-        try:
-            return line.ask(route, service.traffic, service.arms, log.problem)
-        except (EOFError, OSError):
-            raise Unavailable("the server is stopping") from None
+    def report() -> None:
+        for loop in loops:
+            quick.report(loop).result()
 
-    # Threads apart, for the same reason.
-    quick_thread, slow_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    async def show(loop: Loop, route: str) -> tuple[int, bytes]:
+        await asyncio.wrap_future(quick.report(loop))
+        line = slow if route in (app.PAGE, app.MODEL) else quick
+        return await asyncio.wrap_future(line.ask(loop, route))
 
-    async def show(route: str, _: bytes) -> tuple[int, bytes]:
-        thread = slow_thread if route in (app.PAGE, app.MODEL) else quick_thread
-        return await asyncio.wrap_future(thread.submit(ask, route))
-
-    handlers: dict[str, app.Handler] = {route: partial(show, route) for route in app.ROUTES}
-    handlers |= {app.DECISIONS: service.decide, app.REWARDS: service.reward}
     sys.setswitchinterval(0.0002)  # how long a request waits for a thread that is loading a model
-    _every(0.2, service.follow_model)
-    _every(1.0, partial(ask, None))
-    tending = _every(1.0, log.tend)
-    run_uvicorn(app.App(handlers, service.traffic, config.key), listener)
+    for loop in loops:
+        _every(0.2, loop.follow_model)
+    tending = {loop.log: _every(1.0, loop.log.tend) for loop in loops}
+    reporting = _every(1.0, report)
+    run_uvicorn(app.App(loops, show, key), listener)
+    reporting.acquire()  # for good, since the lines' threads take no work once the process begins to exit
     with suppress(Unavailable):
-        ask(None)
-    if isinstance(log, FileLog):
-        with tending:
-            log.tend()
+        report()
+    for log, lock in tending.items():
+        if isinstance(log, FileLog):
+            with lock:
+                log.tend()

@@ -3,11 +3,8 @@
 import os
 
 from linucb.errors import UsageError
-from linucb.evaluation import health
-from linucb.evaluation.contrasts import Contrasts
-from linucb.evaluation.uncertainty import fit
-from linucb.io import storage
-from pipeline.display.page import render
+from linucb.io.store import ModelStore
+from linucb.report.page import Report
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.experiment import check_output, write_file
 from pipeline.options.judging import ReportOptions
@@ -17,22 +14,20 @@ def run(options: ReportOptions) -> None:
     if not options.output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output must name an .html file, not {options.output}")
     check_output(options.output, [options.model])
-    model = storage.read_model(storage.absolute(options.model))
-    fitted = fit(model)
-    warnings = health.warnings(model, fitted)
+    model = ModelStore(options.model).load()
+    report = Report(os.path.basename(options.model), model)
     lift = None
     if options.log:
         from pipeline.commands.lift import measured  # the readers are slow to import
 
         lift = measured(options, model.settings)[0]
-    page = render(os.path.basename(options.model), model, fitted, warnings, lift=lift)
-    write_file(options.output, page.encode())
+    write_file(options.output, report.html(lift))
     summary = {"output": options.output, "arms": len(model.arms), "events": model.events}
     if options.json:
-        effects = Contrasts(model, fitted).of_items()
+        effects = report.contrasts.of_items()
         summary["effects"] = effects.to_json() if effects else []
-        print_json(summary | {"warnings": warnings, "lift": lift and lift.to_json()})
+        print_json(summary | {"warnings": report.warnings, "lift": lift and lift.to_json()})
     else:
         print_table([*summary.items(), *([("lift", f"{lift.verdict}: {lift.reason}")] if lift else [])])
-    for warning in warnings:
+    for warning in report.warnings:
         say(f"warning: {warning}")

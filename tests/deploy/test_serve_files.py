@@ -9,14 +9,10 @@ import yaml
 
 from linucb.evaluation.groups import GroupSums
 from linucb.evaluation.lift import lift
-from linucb.features.layout import Layout
-from linucb.features.settings import Settings
-from linucb.model.model import Model
 from linucb.server import app, metrics
-from linucb.server.reports import LearnerReport, Traffic
-from linucb.server.status import Status
+from linucb.server.reports import LearnerReport
 from pipeline.options import parse, typed
-from tests.serving import installed
+from tests.serving import installed, monitor
 from tests.support import ROOT
 
 FOLDER = ROOT / "deploy" / "serve"
@@ -46,18 +42,13 @@ def test_the_manifest_runs_a_server_for_the_stream_of_the_other_manifest():
     assert len(probes) == 3 and not any(app.ROUTES[path].guarded for path in probes)
 
 
-def test_the_rules_and_the_manual_name_only_metrics_that_exist():
-    status = Status(
-        **dict.fromkeys(("model_problem", "learner_problem", "log_problem"), ""),
-        **{"model_age": 0, "overdue": False, "arms": Counter(), "history": [], "restarts": {}},
-        model=Model(Settings(Layout(context=1))),
-        learner=LearnerReport(Counter(), 0, 0, lift=lift(GroupSums())),
-        traffic=Traffic(),
-    )
+def test_the_rules_and_the_manual_name_only_metrics_that_exist(tmp_path):
+    loop = monitor(tmp_path)
+    loop.hear_learner(LearnerReport(Counter(), 0, 0, lift=lift(GroupSums())))
     found, ruled, listed = (
         set(re.findall(r"linucb_\w+", text))
         for text in (
-            metrics.exposition(status).decode(),
+            metrics.exposition(loop).decode(),
             (FOLDER / "alerts.yaml").read_text(),
             (ROOT / "docs" / "serve.md").read_text(),
         )

@@ -5,6 +5,7 @@ import base64
 import itertools
 import json
 import random
+import shutil
 import time
 from datetime import datetime
 
@@ -12,10 +13,10 @@ import numpy as np
 import pytest
 
 from linucb import BadRecord, Bandit
-from linucb.server import app, retries
+from linucb.server import app
 from linucb.server.config import Config
-from linucb.server.files import FileLog
-from linucb.server.service import Service
+from linucb.server.log import RecentIds
+from linucb.server.loop import Loop
 from tests.serving import logged
 from tests.support import explicit_ridge, linucb, random_events, read_jsonl, write_jsonl
 
@@ -23,20 +24,20 @@ DECIDE, REWARD = "/v1/decisions", "/v1/rewards"
 EVENTS = random_events(200)
 
 
+def opened(folder, model, choosing=None, **settings):
+    config = Config(model=str(model), log=folder, state=folder, choosing=choosing or {}, lag=0, **settings)
+    RecentIds.create(config.recent_ids, 1024)
+    shutil.copy(model, config.last_good_model)
+    return Loop(config)
+
+
 class Caller:
-    def __init__(self, folder, model, key="", choosing=None, **settings):
-        config = Config(
-            model=str(model), log=folder, state=folder, choosing=choosing or {}, lag=0, **settings
-        )
-        retries.create(config.recent_ids, 1024)
-        log = FileLog(folder, retries.RecentIds(config.recent_ids))
-        self.service = service = Service(Bandit.load(model, **config.choosing), log, config)
+    def __init__(self, folder, model, key="", others=(), **settings):
+        async def show(loop, route):
+            return 200, json.dumps([loop.config.name, route]).encode()
 
-        async def shown(_):
-            return 200, b"{}"
-
-        handlers = dict.fromkeys(app.ROUTES, shown) | {DECIDE: service.decide, REWARD: service.reward}
-        self._app = app.App(handlers, service.traffic, key)
+        self.loop = opened(folder, model, **settings)
+        self._app = app.App([self.loop, *others], show, key)
 
     def __call__(self, path, body=None, **headers):
         data, sent = body if isinstance(body, bytes) else json.dumps(body).encode(), []
@@ -71,7 +72,7 @@ def call(tmp_path, model):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_decision_has_the_best_upper_bound_and_is_logged_as_it_is_answered(call, tmp_path, compiled):
     if compiled:
-        call.service.bandit.warm_up()
+        call.loop.bandit.warm_up()
     requests = [
         {"context": e["context"], "score": "mine", "note": {"a": ["é"]}} for e in random_events(30, seed=1)
     ]
@@ -106,7 +107,7 @@ def test_the_decisions_are_those_of_the_batch_job(tmp_path, epsilon):
     words = "--model", model, "--epsilon", epsilon, "--output", tmp_path / "out.jsonl"
     linucb("score", write_jsonl(tmp_path / "requests.jsonl", requests), *words)
     call = Caller(tmp_path, model, choosing={"epsilon": epsilon})
-    call.service.bandit.warm_up()
+    call.loop.bandit.warm_up()
     for served, scored in zip(call(DECIDE, requests)[1], read_jsonl(tmp_path / "out.jsonl"), strict=True):
         assert served.pop("candidates") == scored.pop("candidates")
         assert served | {"timestamp": 0} == pytest.approx(scored | {"timestamp": 0})
@@ -116,12 +117,40 @@ def test_a_retry_gets_the_stored_decision(call, tmp_path):
     first = call(DECIDE, {"event_id": 7, "context": [1, 0, 0]})
     assert call(DECIDE, {"event_id": "7", "context": [-1, 0, 0]}) == first
     assert logged(tmp_path / "decisions") == [first[1]]
-    assert call.service.traffic.records == {"decisions": 1, "retries": 1}
+    assert call.loop.traffic.records == {"decisions": 1, "retries": 1}
+
+
+def test_two_loops_in_one_process_answer_and_log_independently(tmp_path, model):
+    learner = Bandit(1)
+    learner.learn("hello", [1], 1)
+    learner.save(tmp_path / "mail.avro")
+    mail = opened(tmp_path / "mail", tmp_path / "mail.avro", name="mail")
+    call = Caller(tmp_path / "banner", model, name="banner", others=[mail])
+    _, shown = call("/banner" + DECIDE, {"event_id": "same", "context": [1, 0, 0]})
+    _, sent = call("/mail" + DECIDE, {"event_id": "same", "context": [1]})
+    assert (shown["model_version"], sent["model_version"], sent["arm"]) == (200, 1, "hello")
+    assert call("/mail" + DECIDE, {"context": [1, 0, 0]})[1]["reason"] == "wrong_length"
+    assert call("/mail" + REWARD, {"event_id": "same", "reward": 1})[0] == 202
+    assert call("/mail/metrics") == (200, ["mail", "/metrics"])
+    assert [logged(tmp_path / name / "decisions") for name in ("banner", "mail")] == [[shown], [sent]]
+    assert [len(logged(tmp_path / name / "rewards")) for name in ("banner", "mail")] == [0, 1]
+    assert (call.loop.traffic.records, call.loop.traffic.refusals) == ({"decisions": 1, "retries": 0}, {})
+    assert mail.traffic.records == {"decisions": 1, "retries": 0, "rewards": 1}
+
+    # One takes a new model and loses its log, and the other notices neither.
+    learner.learn("hello", [1], 0)
+    learner.save(mail.config.last_good_model)
+    (tmp_path / "banner" / "rewards").touch()
+    for loop in (mail, call.loop):
+        loop.follow_model()
+    assert (mail.bandit.model_version, call.loop.bandit.model_version) == (2, 200)
+    assert [call(f"/{name}{REWARD}", SOUND[REWARD])[0] for name in ("banner", "mail")] == [503, 202]
+    assert call.loop.report().log_problem and not mail.report().log_problem
 
 
 def test_requests_that_arrive_together_each_get_their_own_answer(call, tmp_path, monkeypatch):
-    service, writes = call.service, []
-    store = service.log.add_decisions
+    loop, writes = call.loop, []
+    store = loop.log.add_decisions
 
     async def add_decisions(entries):
         writes.append(len(entries))
@@ -130,18 +159,18 @@ def test_requests_that_arrive_together_each_get_their_own_answer(call, tmp_path,
         return await store(entries)
 
     async def together(*bodies):
-        answers = (service.decide(json.dumps(body).encode()) for body in bodies)
+        answers = (loop.decide(json.dumps(body).encode()) for body in bodies)
         found = await asyncio.gather(*answers, return_exceptions=True)
         return [getattr(answer, "reason", None) or json.loads(answer[1]) for answer in found]
 
-    monkeypatch.setattr(service.log, "add_decisions", add_decisions)
+    monkeypatch.setattr(loop.log, "add_decisions", add_decisions)
     a, b, c, d, large = ({"event_id": name, "context": [1, 0, 0]} for name in (*"abcd", "large"))
     first, bad, none, listed, again = asyncio.run(together(a, {"context": [1]}, [], [b, c], a))
     assert (bad, none, again, writes) == ("wrong_length", [], first, [4])
     refused, last = asyncio.run(together(large, d))
     assert refused == "record_too_large" and logged(tmp_path / "decisions") == [first, *listed, last]
     assert [decision["event_id"] for decision in (first, *listed, last)] == list("abcd")
-    assert service.traffic.records == {"decisions": 4, "retries": 1}
+    assert loop.traffic.records == {"decisions": 4, "retries": 1}
 
 
 def test_a_reward_is_logged_with_its_own_time_or_that_of_now(tmp_path, model):
@@ -237,7 +266,7 @@ def test_the_key_guards_every_route_but_health(tmp_path, model):
 def test_a_wrong_route_method_or_site_is_refused_and_counted_under_no_text_of_the_callers(call):
     assert [call("/a")[0], call("/b")[0], call(DECIDE)[0]] == [404, 404, 405]
     assert call(REWARD, SOUND[REWARD], sec_fetch_site="cross-site")[0] == 403
-    assert {route for route, *_ in call.service.traffic.answers} == {"other", DECIDE, REWARD}
+    assert {route for route, *_ in call.loop.traffic.answers} == {"other", DECIDE, REWARD}
 
 
 CONTROL = {"control": 0.3, "control_by": "city"}

@@ -8,16 +8,14 @@ import time
 
 import pytest
 
-from linucb.server import files, retries
-from linucb.server.files import FileLog
-from linucb.server.log import Unavailable
-from linucb.server.retries import RecentIds
+from linucb.server import files
+from linucb.server.log import FileLog, RecentIds, Unavailable
 from tests.serving import logged
 
 
 def opened(folder, capacity=64, keep=None):
-    retries.create(folder / "ids", capacity)
-    return FileLog(folder, RecentIds(folder / "ids"), keep)
+    RecentIds.create(folder / "ids", capacity)
+    return FileLog(folder, folder / "ids", keep)
 
 
 def entry(event_id, version):
@@ -32,7 +30,7 @@ def decide(log, *entries):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_worker_gives_the_stored_decision_for_exactly_the_newest_ids(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(files, "ROLL_BYTES", 500)
+    monkeypatch.setattr("linucb.server.log.ROLL_BYTES", 500)
     chance, workers, stored = random.Random(seed), [opened(tmp_path, 16) for _ in range(3)], []
     for version in range(600):
         event_id = f"é{chance.randrange(40)}"

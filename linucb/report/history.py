@@ -12,6 +12,7 @@ from linucb.model.model import Model
 
 _MOST_PERIODS = 120
 _LONGEST_PERIOD = 2**15  # seconds, so that the history goes back for 45 days
+_EVENTS_IN_A_POINT = 100
 
 
 class Period(NamedTuple):
@@ -20,11 +21,13 @@ class Period(NamedTuple):
     reward: float
 
 
-class History:
+class RewardHistory:
     """Periods of equal length, which doubles whenever they become too many."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._length, self.periods = path, 1, list[Period]()
+        self._path = path
+        self._length = 1  # seconds
+        self.periods: list[Period] = []
         with suppress(OSError, ValueError, TypeError):
             length, periods = orjson.loads(path.read_bytes())
             self._length, self.periods = int(length), [Period(*period) for period in periods]
@@ -51,3 +54,15 @@ class History:
         self.periods = sorted(sums.values())
         with suppress(LinUCBError), replacing(self._path) as file:  # a full disk costs only the picture
             file.write(orjson.dumps([self._length, [list(period) for period in self.periods]]))
+
+    def means(self) -> list[tuple[int, float]]:
+        """The mean of a few events is mostly noise, so a light period joins the next, or waits for it."""
+        means: list[tuple[int, float]] = []
+        weight = reward = 0.0
+        for period in self.periods:
+            weight += period.weight
+            reward += period.reward
+            if weight >= _EVENTS_IN_A_POINT or (not means and period is self.periods[-1]):
+                means.append((period.start, reward / weight))
+                weight = reward = 0.0
+        return means

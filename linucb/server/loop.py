@@ -1,8 +1,9 @@
-"""The two things that a shop asks of the server: a decision, and to keep a reward."""
+"""A loop as a worker holds it: it makes decisions, logs them and their rewards, and follows the model."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -11,10 +12,11 @@ from linucb.bandit import Bandit
 from linucb.errors import BadRecord
 from linucb.features.encoding import field_of
 from linucb.server.config import Config
-from linucb.server.log import Entry, Log
+from linucb.server.log import Entry, FileLog, Log
 from linucb.server.records import Checks, decode
-from linucb.server.reports import RECENT_ARMS, Traffic
+from linucb.server.reports import Traffic, WorkerReport
 
+_RECENT_ARMS = 2000
 Answer = asyncio.Future[tuple[int, bytes]]  # a status and a body
 _Made = tuple[Answer, bool, list[Entry]]  # whether it is for a list, and its decisions
 
@@ -27,10 +29,13 @@ class BadEntry(BadRecord):
         self.index = index
 
 
-def _each(records: list[Any], entry: Callable[[Any], Entry]) -> list[Entry]:
+def _entries(given: Any, entry: Callable[[Any], Entry]) -> list[Entry]:
+    """Of one record, or of a list."""
+    if type(given) is not list:
+        return [entry(given)]
     entries: list[Entry] = []
     try:
-        for record in records:
+        for record in given:
             entries.append(entry(record))
     except BadRecord as fault:
         raise BadEntry(len(entries), fault) from None
@@ -42,17 +47,36 @@ def _fail(answer: Answer, error: Exception) -> None:
         answer.set_exception(error)
 
 
-class Service:
-    def __init__(self, bandit: Bandit, log: Log, config: Config) -> None:
-        self.bandit, self.log, self._config = bandit, log, config
-        self.traffic, self.arms = Traffic(), deque[str](maxlen=RECENT_ARMS)
-        self._checks = Checks(bandit.settings, config)
+def _open_log(config: Config) -> Log:
+    if isinstance(config.log, Path):
+        return FileLog(config.log, config.recent_ids, config.keep_logs)
+    from linucb.server.kafka import KafkaLog  # its client is an extra
+
+    return KafkaLog(config.log)
+
+
+class Loop:
+    """It shares nothing with the other loops of its process."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.bandit = Bandit.load(config.last_good_model, **config.choosing)
+        self.log = _open_log(config)
+        self.traffic = Traffic()
+        self._arms = deque[str](maxlen=_RECENT_ARMS)
+        self._checks = Checks(self.bandit.settings, config)
         self._waiting: list[tuple[bytes, Answer]] = []
         self._tasks: set[asyncio.Task[None]] = set()  # the event loop holds them only weakly
 
     def follow_model(self) -> None:
         if self.bandit.reload():
-            self._checks = Checks(self.bandit.settings, self._config)
+            self._checks = Checks(self.bandit.settings, self.config)
+
+    def report(self) -> WorkerReport:
+        """A copy, which another thread may take."""
+        traffic = Traffic()
+        traffic.add(self.traffic)
+        return WorkerReport(traffic, Counter(self._arms.copy()), self.log.problem)
 
     def decide(self, body: bytes) -> Answer:
         """Requests that arrive in one turn of the event loop are answered together, with one write."""
@@ -64,13 +88,12 @@ class Service:
         return answer
 
     async def _answer_waiting(self) -> None:
-        waiting, self._waiting, made = self._waiting, [], list[_Made]()
+        waiting, self._waiting = self._waiting, []
+        made: list[_Made] = []
         for body, answer in waiting:
             try:
-                if many := type(asked := decode(body)) is list:
-                    made.append((answer, many, _each(asked, self._decision)))
-                else:
-                    made.append((answer, many, [self._decision(asked)]))
+                asked = decode(body)
+                made.append((answer, type(asked) is list, _entries(asked, self._decision)))
             except Exception as error:
                 _fail(answer, error)
         if made:
@@ -101,17 +124,16 @@ class Service:
         checks.request(request)
         given = field_of(checks.settings, request, "timestamp")
         timestamp = None if given is None else checks.time(given)
-        decision = self.bandit.choose(request, top_k=self._config.top_k, timestamp=timestamp)
-        self.arms.append(decision.arm[:100])
+        decision = self.bandit.choose(request, top_k=self.config.top_k, timestamp=timestamp)
+        self._arms.append(decision.arm[:100])
         if more := decision.more:
-            self.arms.extend([slot["arm"][:100] for slot in more.get("slots", ())[1:]])
+            self._arms.extend([slot["arm"][:100] for slot in more.get("slots", ())[1:]])
             if more.get("control_by", "") is None:
                 self.traffic.records["keyless"] += 1
         return decision.event_id, decision.to_line()
 
     async def reward(self, body: bytes) -> tuple[int, bytes]:
-        given = decode(body)
-        entries = _each(given, self._reward) if type(given) is list else [self._reward(given)]
+        entries = _entries(decode(body), self._reward)
         await self.log.add_rewards(entries)
         self.traffic.records["rewards"] += len(entries)
         return 202, b'{"accepted":%d}\n' % len(entries)

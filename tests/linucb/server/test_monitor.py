@@ -1,0 +1,51 @@
+"""What the supervisor knows of each loop."""
+
+from collections import Counter
+
+import pytest
+
+from linucb import Bandit
+from linucb.server.reports import LearnerReport, Traffic, WorkerReport
+from tests.serving import monitor
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"),
+    [
+        ({"rewards_joined": 90, "rewards_late": 10, "reason:late_reward": 10}, []),
+        ({"rewards_unmatched": 5}, []),
+        ({"rewards_joined": 10, "rewards_late": 30}, ["only 25%", "--reward-wait"]),
+        ({"rewards_joined": 10, "rewards_unmatched": 90}, ["only 10%", "event_id"]),
+        ({"reason:late_decision": 2}, ["rejected 2", "late_decision"]),
+    ],
+)
+def test_a_join_that_goes_badly_is_told_of(tmp_path, counts, words):
+    loop = monitor(tmp_path)
+    loop.hear_learner(LearnerReport(Counter(counts), 0, 0))
+    warnings = list(loop.warnings())
+    assert len(warnings) == bool(words) and all(word in warnings[0] for word in words)
+
+
+def report_of(arms, problem=""):
+    return WorkerReport(Traffic(records=Counter(decisions=len(arms))), Counter(arms), problem)
+
+
+def test_the_counts_of_a_dead_worker_stay_and_its_problem_goes(tmp_path):
+    loop, other = monitor(tmp_path / "one"), monitor(tmp_path / "other")
+    for number, report in [(0, report_of("a")), (0, report_of("aab", "full")), (1, report_of("b"))]:
+        loop.hear_worker(number, report)
+    assert (loop.health()["log"], other.health()["status"]) == ("unwritable", "ok")
+    loop.lose_worker(0)
+    loop.hear_worker(0, report_of("c"))
+    assert (loop.traffic.records, loop.health()["status"]) == ({"decisions": 5}, "ok")
+    assert (loop.restarts["worker"], other.restarts["worker"], other.traffic.records) == (1, 0, {})
+
+
+def test_the_page_has_the_share_of_the_busiest_arms_and_names_the_retired(tmp_path):
+    bandit = Bandit(1)
+    bandit.retire(*(f"gone{number:02}" for number in range(15)))
+    loop = monitor(tmp_path, bandit)
+    loop.hear_worker(0, report_of(["<b>"] * 7 + list("abcdefghijklm")))
+    page = loop.page().decode()
+    assert "<td>&lt;b&gt;<td>35.0%<td>" in page and "<td>all others<td>10.0%<td>" in page
+    assert "latest 20 arms" in page and "gone11" in page and "gone12" not in page and "and 3 more" in page

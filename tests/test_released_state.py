@@ -77,7 +77,7 @@ def graph():
     words = [f"--{role}={topic}" for role, topic in topics.items()]
     args = typed(parse(["stream", *words, f"--output={topics['events']}", "--model=/data/model.avro"]))
     pipeline = use_stable_ids(beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)))
-    beginning = broker_stream.Beginning(Settings(Layout(context=2)), start.Start("/data/first.avro", 8, 4))
+    beginning = broker_stream.JobStart(Settings(Layout(context=2)), start.JobRecord("/data/first.avro", 8, 4))
     broker_stream.assemble(pipeline, args, PubSub(), broker_stream._ends(args, args.model), beginning)
     return pipeline.to_runner_api().components
 
@@ -154,7 +154,7 @@ def test_how_a_job_was_started_is_recalled(tmp_path):
     (tmp_path / "m.avro.start").mkdir()
     (tmp_path / "m.avro.start" / "job.json").write_text(json.dumps(STORED["job.json"]))
     first = f"{tmp_path}/m.avro.start/0123456789abcdef.avro"
-    assert start.recall(str(tmp_path / "m.avro")) == start.Start(first, 8, 4)
+    assert start.StartFolder(str(tmp_path / "m.avro")).recall() == start.JobRecord(first, 8, 4)
 
 
 def test_a_folder_stream_goes_on_from_its_checkpoint(tmp_path):

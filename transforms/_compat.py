@@ -7,6 +7,8 @@ from typing import Any, Self
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, ComponentIdMap
+from apache_beam.runners.direct.test_stream_impl import _TestStream
+from apache_beam.runners.direct.transform_evaluator import TransformEvaluatorRegistry, _TestStreamEvaluator
 from apache_beam.testing.test_stream import TestStream
 
 
@@ -58,11 +60,21 @@ class _Script:
         return type(self)(itertools.chain(before, self._events))
 
 
+class _ScriptEvaluator(_TestStreamEvaluator):
+    """Beam keeps the events in a class attribute, so two pipelines in a process would read each other's."""
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        if isinstance(self.test_stream._events, _Script):
+            self.event_stream = iter(self.test_stream._events)
+
+
 def live_test_stream(events: Iterator[Any]) -> Any:
     """No other unbounded source carries a stateful graph on the DirectRunner, and this one wants a list.
 
     Its public alternative, an endpoint, would open a port and ends after 30 quiet seconds.
     """
+    TransformEvaluatorRegistry._test_evaluators_overrides[_TestStream] = _ScriptEvaluator
     stream = TestStream(output_tags=[None])
     stream._events = _Script(events)
     return stream

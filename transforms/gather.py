@@ -22,7 +22,7 @@ from linucb.model.admission import admit
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, keyed
 from transforms.join import JoinedEvents
-from transforms.origin import Initial, as_origin
+from transforms.model_state import NO_MODEL, InitialModel
 from transforms.reporting import report, reporting
 
 _GATHERED_BYTES = 2**25
@@ -38,7 +38,12 @@ class GatherEvents(Stage):
     """
 
     def __init__(
-        self, settings: Settings, *, interval: Duration = 0, shards: int = 1, initial: Initial | None = None
+        self,
+        settings: Settings,
+        *,
+        interval: Duration = 0,
+        shards: int = 1,
+        initial: InitialModel | None = None,
     ) -> None:
         super().__init__()
         self._shards, self._gather = shards, _Gather(settings, as_duration(interval), shards, initial)
@@ -83,9 +88,9 @@ class _Gather(LeanDoFn):
     RELEASE = TimerSpec("gather_release", TimeDomain.REAL_TIME)
     END = TimerSpec("gather_end", TimeDomain.WATERMARK)
 
-    def __init__(self, settings: Settings, interval: int, shards: int, initial: Initial | None) -> None:
+    def __init__(self, settings: Settings, interval: int, shards: int, initial: InitialModel | None) -> None:
         self._ttl, self._interval, self._shards = settings.arm_ttl, interval, shards
-        self._origin = as_origin(initial)
+        self._initial = initial or NO_MODEL
         self._unlimited = bool(settings.layout.crossed)
 
     def process(
@@ -102,7 +107,7 @@ class _Gather(LeanDoFn):
         if not self._interval or held.size + events.contexts.nbytes >= _GATHERED_BYTES:
             yield from self._release(shard, [events], blocks, holding, arms)
             return
-        blocks.add(data := self._origin.revisions.pack(replace(events, ids=None, sources=None)))
+        blocks.add(data := self._initial.revisions.pack(replace(events, ids=None, sources=None)))
         hold = min(now() - timestamp.micros, len(events.names) * self._shards * _HOLD_PER_ARM)
         _Held(held.since, held.size + len(data), max(held.until, held.since + hold), True).write(holding)
         if not held.size:
@@ -141,7 +146,7 @@ class _Gather(LeanDoFn):
         self, shard: int, parts: list[Events], blocks: Any, holding: Any, arms: Any
     ) -> Iterator[Any]:
         if holding.read():
-            parts = [*map(self._origin.revisions.events, blocks.read()), *parts]
+            parts = [*map(self._initial.revisions.events, blocks.read()), *parts]
             blocks.clear()
             holding.clear()
         if not parts:
@@ -160,6 +165,6 @@ class _Gather(LeanDoFn):
         yield from report({"rejected": len(rejected)}, rejected)
 
     def _initial_arms(self, shard: int) -> dict[str, int]:
-        every = list(first.arms.values()) if (first := self._origin.model) else []
+        every = list(first.arms.values()) if (first := self._initial.model) else []
         own = np.flatnonzero(_shards_of((snapshot.arm for snapshot in every), self._shards) == shard)
         return {every[place].arm: every[place].ledger.newest for place in own}

@@ -18,10 +18,10 @@ from linucb.data.times import NO_TIME, SECOND, now
 from linucb.join.open_joins import BAGS, Bag, OpenJoins
 from linucb.join.rules import Joined, JoinRules, Rewards
 from linucb.model.revisions import UNREVISED, Revisions
-from transforms.alarm import watch
-from transforms.reporting import METRICS_NAMESPACE, report
+from transforms.reporting import METRICS_NAMESPACE, Alarm, report
 
 _CLOSE_DELAY = SECOND // 2
+UNMATCHED = "rewards_unmatched"  # the join's alarm
 
 
 class Tick(NamedTuple):
@@ -32,6 +32,8 @@ class Tick(NamedTuple):
 
 class JoinStore(Protocol):
     """Holds the open joins for a runner whose own state does not outlive the process."""
+
+    alarm: Alarm
 
     @property
     def watermark(self) -> int: ...
@@ -48,13 +50,13 @@ def outputs(results: Iterable[Joined]) -> Iterator[Any]:
         )
 
 
-def _closed(joins: OpenJoins, until: int) -> Iterator[Any]:
+def _closed(joins: OpenJoins, until: int, alarm: Alarm) -> Iterator[Any]:
     matched, unmatched = 0, []
     for joined in joins.close(until):
         matched += joined.counts.get("rewards_joined", 0)
         unmatched += [record for record in joined.rejected if record.reason == "unmatched_reward"]
         yield from outputs([joined])
-    watch("rewards_unmatched", matched + len(unmatched), unmatched)
+    alarm.watch(matched + len(unmatched), unmatched)
 
 
 def _add(joins: OpenJoins, block: Events | Rewards, arrival: int) -> Iterator[Any]:
@@ -68,7 +70,9 @@ def join_in_store(news: Any, store: Any, rules: JoinRules) -> Iterator[Any]:
     with store.bags() as bags:
         joins = OpenJoins(bags, rules)
         made = list(
-            _closed(joins, news.now) if isinstance(news, Tick) else _add(joins, news, store.watermark)
+            _closed(joins, news.now, store.alarm)
+            if isinstance(news, Tick)
+            else _add(joins, news, store.watermark)
         )
     # Within one process an element may have any size, and one block visits each arm once.
     if pieces := [output for output in made if isinstance(output, Events)]:
@@ -123,6 +127,7 @@ class _JoinLive(beam.DoFn):
 
     def __init__(self, rules: JoinRules, grace: int, revisions: Revisions = UNREVISED) -> None:
         self.rules, self._grace, self.revisions = rules, grace, revisions
+        self._alarm = Alarm(UNMATCHED)
 
     @_with_joins
     def process(
@@ -175,9 +180,9 @@ class _JoinLive(beam.DoFn):
             until = min(until, now() - self._grace)
             # Events carry the time when they were due, not this timer's, so that `GatherEvents` sees the lag.
             at = Timestamp(micros=until + self._grace)
-            for output in _closed(joins, until):
+            for output in _closed(joins, until, self._alarm):
                 yield TimestampedValue(output, at) if isinstance(output, Events) else output
-            if left := joins.deadlines():  # also those of the first release, which kept a single timer
+            if left := joins.deadlines():  # older state has a single timer, so the next is set here
                 self._await(min(left), due)
 
     @on_timer(END)

@@ -1,17 +1,20 @@
-"""Every arm's newest snapshot, held in the state of one key, for a stream's scorer and model writer."""
+"""A stream's model on its workers: the one that it started from, and every arm's newest snapshot."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from linucb.data.inputs import Input
 from linucb.features.catalogue import Catalogue
 from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model, newest_snapshots
+from linucb.model.revisions import UNREVISED, Revisions
 from linucb.model.snapshot import Snapshot
 from linucb.policy.scorer import Scorer
-from transforms.origin import Initial, as_origin
+from transforms.per_process import OnePerProcess
 
 
 @dataclass
@@ -24,56 +27,92 @@ class _Decoded:
     stale: bool = True
 
 
-# Decoding every arm for every element would cost more than scoring. A stamp is its holder's id, by which
-# this is keyed, and a part that changes with each write: after a rollback it differs, and the bag is read.
-_decoded: dict[str, _Decoded] = {}
+class InitialModel(OnePerProcess):
+    """What a stream's stages know of its model beside their own state."""
+
+    def __init__(
+        self,
+        first: str | Callable[[], Model] | None = None,
+        revisions: Revisions = UNREVISED,
+        path: str | None = None,
+    ) -> None:
+        """`first` is a file that never changes, or gives the model. The file at `path` names retired arms."""
+        super().__init__(first, revisions, path)
+        self.first = first
+        self.revisions = revisions
+        self.store = ModelStore(path) if path else None
+        # Decoding every arm for every element would cost more than scoring. A stamp is its holder's id, by
+        # which this is keyed, and a part that changes with each write: after a rollback, the bag is read.
+        self.decoded: dict[str, _Decoded] = {}
+
+    @cached_property
+    def model(self) -> Model | None:
+        """As it was, with the features of the first revision."""
+        if isinstance(self.first, str):
+            return ModelStore(self.first).load()
+        return self.first() if self.first else None
+
+    def arms(self) -> list[Snapshot]:
+        return [self._revised(snapshot) for snapshot in self.model.arms.values()] if self.model else []
+
+    def arm(self, arm: str) -> Snapshot | None:
+        snapshot = self.model.arms.get(arm) if self.model else None
+        return snapshot and self._revised(snapshot)
+
+    def _revised(self, snapshot: Snapshot) -> Snapshot:
+        every, current = self.revisions.settings, self.revisions.current
+        return snapshot.under(every[0], every[current]) if current else snapshot
+
+
+NO_MODEL = InitialModel()
 
 
 class ModelState:
     """A bag that grows by one entry per snapshot and is compacted now and then: no value holds all arms."""
 
-    def __init__(self, bag: Any, stamp: Any, settings: Settings, initial: Initial | None = None) -> None:
+    def __init__(self, bag: Any, stamp: Any, settings: Settings, initial: InitialModel | None = None) -> None:
         """State that is still empty starts from the model `initial`."""
-        self._bag, self._stamp, self._origin = bag, stamp, as_origin(initial)
+        self._bag, self._stamp = bag, stamp
+        self._initial = initial or NO_MODEL
         written = stamp.read()
         self._holder = written.partition(":")[0] if written else uuid.uuid4().hex
-        if (cached := _decoded.get(self._holder)) and cached.stamp == written:
+        if (cached := self._initial.decoded.get(self._holder)) and cached.stamp == written:
             self._current = cached
             return
-        stored = [self._origin.revisions.snapshot(data) for data in bag.read()]
+        stored = [self._initial.revisions.snapshot(data) for data in bag.read()]
         self._current = _Decoded(settings, newest_snapshots(stored), written, len(stored))
         if written:
-            _decoded[self._holder] = self._current
+            self._initial.decoded[self._holder] = self._current
         else:
-            self.add(self._origin.arms())
+            self.add(self._initial.arms())
 
     def add(self, snapshots: Iterable[Snapshot]) -> None:
         current = self._current
-        _decoded.pop(self._holder, None)
+        self._initial.decoded.pop(self._holder, None)
         for snapshot in snapshots:
             old = current.snapshots.get(snapshot.arm)
             if old is None or snapshot.version > old.version:
                 current.snapshots[snapshot.arm] = snapshot
-                self._bag.add(self._origin.revisions.pack(snapshot))
+                self._bag.add(self._initial.revisions.pack(snapshot))
                 current.entries, current.stale = current.entries + 1, True
                 if snapshot.retired:
-                    current.entries += 2  # so that a run of retirements, too, leads to compaction
+                    current.entries += 2  # so that a run of expired arms, too, leads to compaction
         if current.entries > 2 * len(current.snapshots) + 64:
             current.snapshots = {arm: kept for arm, kept in current.snapshots.items() if not kept.retired}
             self._bag.clear()
             for kept in current.snapshots.values():
-                self._bag.add(self._origin.revisions.pack(kept))
+                self._bag.add(self._initial.revisions.pack(kept))
             current.entries = len(current.snapshots)
         current.stamp = f"{self._holder}:{uuid.uuid4().hex}"
         self._stamp.write(current.stamp)
-        _decoded[self._holder] = current
+        self._initial.decoded[self._holder] = current
 
     def model(self, inputs: Sequence[Input] = ()) -> Model:
         return Model(self._current.settings, self._current.snapshots.values(), inputs)
 
     def scorer(self, catalogue: Catalogue | None = None) -> Scorer:
-        current, listed = self._current, self._origin.retired
-        if listed and (retired := listed.current()) != current.settings.retired:
+        current, store = self._current, self._initial.store
+        if store and (retired := store.retired(current.settings.retired)) != current.settings.retired:
             current.settings, current.scorer = replace(current.settings, retired=retired), None
         if current.scorer is None or current.stale or current.scorer.catalogue is not catalogue:
             current.scorer, current.stale = Scorer(self.model(), current.scorer, catalogue), False

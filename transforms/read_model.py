@@ -10,6 +10,7 @@ from linucb.data.requests import fresh_id
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io import storage
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.snapshot import Snapshot
 from transforms.base import PCollection, Stage
@@ -33,7 +34,7 @@ class ReadModel(Stage):
     def __init__(self, path: str, *, with_inputs: bool = False, rewritten: bool = False) -> None:
         super().__init__()
         self._path, self._key, self._strict = storage.absolute(path), fresh_id(), with_inputs or rewritten
-        self.model = storage.read_model(self._path)
+        self.model = ModelStore(path).load()
         if not rewritten:
             _in_this_process[self._key] = self.model
 
@@ -48,7 +49,7 @@ def _identity(model: Model, strict: bool) -> Any:
 
 
 def _load(path: Any, key: str, identity: Any, strict: bool) -> Iterator[Any]:
-    model = _in_this_process.get(key) or storage.read_model(path)
+    model = _in_this_process.get(key) or ModelStore(path).load()
     if _identity(model, strict) != identity:
         raise LinUCBError(f"another run changed {path} while this one was starting from it; run again")
     yield from model.arms.values()

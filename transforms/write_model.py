@@ -1,7 +1,7 @@
 """Writing the model file: once for a batch, and after each change for a stream."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
@@ -19,11 +19,10 @@ from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.catalogue import CatalogueFile
-from linucb.io.history import keep_copy, keep_now
+from linucb.io.store import ModelStore
 from linucb.model.model import Model, check_arm_count
 from transforms.base import PCollection, Stage, is_streaming, keyed, once, side, side_list
-from transforms.model_state import ModelState
-from transforms.origin import Initial, as_origin
+from transforms.model_state import NO_MODEL, InitialModel, ModelState
 from transforms.reporting import METRICS_NAMESPACE
 
 
@@ -33,7 +32,7 @@ class WriteModel(Stage):
     A batch writes once, when the collection `after` is complete, and fails if the file has changed since
     its digest was `expected` (by default, since this transform was made). It stores the one text in
     `carried`, and with `keep` or `keep_replaced` keeps the file that it replaces. A stream writes within
-    `interval` of a change, starts from the model file `initial`, and keeps `keep` hourly copies. If it is
+    `interval` of a change, starts from the model `initial`, and keeps `keep` hourly copies. If it is
     `restored` and the runner turns out to have no state for it, it fails and leaves the file alone. A
     stream's hybrid model takes in the items of its `catalogue`.
     """
@@ -48,7 +47,7 @@ class WriteModel(Stage):
         expected: str | None = None,
         interval: Duration = "5s",
         keep: int = 0,
-        initial: Initial | None = None,
+        initial: InitialModel = NO_MODEL,
         restored: bool = False,
         catalogue: CatalogueFile | None = None,
         carried: PCollection | None = None,
@@ -57,14 +56,14 @@ class WriteModel(Stage):
         super().__init__()
         self._restored, self._catalogue = restored, catalogue
         self._carried, self._keep_replaced = carried, keep_replaced or bool(keep)
-        self._path = storage.absolute(path)
+        self._store = ModelStore(path)
         self._settings, self._inputs, self._after, self._expected = settings, inputs, after, expected
         self._interval, self._keep, self._initial = as_duration(interval), keep, initial
 
     def expand(self, snapshots: PCollection) -> PCollection:
         if is_streaming(snapshots):
             writer = _RefreshModel(
-                self._path,
+                self._store,
                 self._settings,
                 self._interval,
                 self._keep,
@@ -77,8 +76,8 @@ class WriteModel(Stage):
             )
         return once(snapshots) | "Write" >> beam.Map(
             _write_model,
-            self._path,
-            self._expected or storage.digest(self._path),
+            self._store,
+            self._expected or self._store.digest(),
             side(self._settings),
             beam.pvalue.AsIter(snapshots),
             side_list(self._inputs),
@@ -94,7 +93,7 @@ def _one_key(snapshot: Any) -> Any:
 
 def _write_model(
     _: Any,
-    path: str,
+    store: ModelStore,
     expected: str,
     settings: Any,
     snapshots: Any,
@@ -113,32 +112,27 @@ def _write_model(
         events=model.events,
     )
     tally.counts.update(shared_features=settings.shared_count)
-    if keep is not None and expected != storage.ABSENT and storage.digest(path) == expected:
-        keep_now(path, storage.read_bytes(path), keep)
-    storage.replace(path, model_file.to_bytes(model), expected)
+    if keep is not None and (replaced := store.read_bytes()) and storage.digest_of(replaced) == expected:
+        store.history.keep(replaced, keep)
+    store.save(model, expected=expected)
     return tally
 
 
+@dataclass(eq=False)
 class _RefreshModel(beam.DoFn):
+    store: ModelStore
+    settings: Settings
+    interval: int
+    keep: int
+    initial: InitialModel
+    restored: bool
+    catalogue: CatalogueFile | None
+
     SNAPSHOTS = BagStateSpec("snapshots", BytesCoder())
     STAMP = ReadModifyWriteStateSpec("stamp", StrUtf8Coder())
     UNWRITTEN = ReadModifyWriteStateSpec("unwritten", BooleanCoder())
     WRITE = TimerSpec("model_write", TimeDomain.REAL_TIME)
     END = TimerSpec("model_end", TimeDomain.WATERMARK)
-
-    def __init__(
-        self,
-        path: str,
-        settings: Settings,
-        interval: int,
-        keep: int,
-        initial: Initial | None,
-        restored: bool,
-        catalogue: CatalogueFile | None,
-    ) -> None:
-        self._catalogue = catalogue
-        self._path, self._settings, self._interval = path, settings, interval
-        self._keep, self._origin, self._restored = keep, as_origin(initial), restored
 
     def process(
         self,
@@ -149,14 +143,14 @@ class _RefreshModel(beam.DoFn):
         write: Any = beam.DoFn.TimerParam(WRITE),
         end: Any = beam.DoFn.TimerParam(END),
     ) -> None:
-        if self._restored and stamp.read() is None:
+        if self.restored and stamp.read() is None:
             raise LinUCBError(
-                f"the restored state holds no model, so {self._path} is left alone. Restore an earlier "
-                f"savepoint, or remove {self._path}.start and start a new job with --resume"
+                f"the restored state holds no model, so {self.store.path} is left alone. Restore an earlier "
+                f"savepoint, or remove {self.store.path}.start and start a new job with --resume"
             )
-        ModelState(snapshots, stamp, self._settings, self._origin).add([element[1]])
+        ModelState(snapshots, stamp, self.settings, self.initial).add([element[1]])
         if not unwritten.read():
-            write.set(Timestamp(micros=now() + self._interval))
+            write.set(Timestamp(micros=now() + self.interval))
             end.set(GlobalWindow().max_timestamp())
         unwritten.write(True)  # also if it was, so that the bundle's next read need not ask the runner
 
@@ -173,7 +167,7 @@ class _RefreshModel(beam.DoFn):
         except LinUCBError as error:  # a full disk or an outage is no reason to stop answering requests
             logging.error("linucb: the model file is out of date: %s", error.args[-1])
             Metrics.counter(METRICS_NAMESPACE, "model_write_failures").inc()
-            write.set(Timestamp(micros=now() + max(self._interval, SECOND)))
+            write.set(Timestamp(micros=now() + max(self.interval, SECOND)))
 
     @on_timer(END)
     def at_end(
@@ -188,14 +182,14 @@ class _RefreshModel(beam.DoFn):
 
     def _write(self, snapshots: Any, stamp: Any, unwritten: Any) -> None:
         if unwritten.read():
-            inputs = first.inputs if (first := self._origin.model) else ()
-            model = ModelState(snapshots, stamp, self._settings, self._origin).model(inputs)
-            model = model.with_items(self._catalogue.current() if self._catalogue else None)
-            if listed := self._origin.retired:
-                model = model.under(replace(model.settings, retired=listed.current(fresh=True)))
-            data = model_file.to_bytes(model)
-            storage.replace(self._path, data)
-            keep_copy(self._path, data, self._keep)
+            inputs = first.inputs if (first := self.initial.model) else ()
+            model = ModelState(snapshots, stamp, self.settings, self.initial).model(inputs)
+            model = model.with_items(self.catalogue.current() if self.catalogue else None)
+            if self.initial.store:
+                retired = self.store.retired(self.settings.retired, fresh=True)
+                model = model.under(replace(model.settings, retired=retired))
+            self.store.save_bytes(data := model_file.to_bytes(model))
+            self.store.history.keep_hourly(data, self.keep)
             unwritten.clear()
             Metrics.gauge(METRICS_NAMESPACE, "model_events").set(model.events)
             Metrics.gauge(METRICS_NAMESPACE, "model_written_at").set(now() // SECOND)

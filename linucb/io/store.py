@@ -74,10 +74,10 @@ class ModelStore:
         try:
             self.missing = False
             # After a problem it is read all the same: a mount may be mended with the file unchanged.
-            if (self._watch.changed() or self.problem) and digest_of(
-                data := self.read_bytes()
-            ) != self._known:
-                return self._decode(data)
+            if self._watch.changed() or self.problem:
+                data = self.read_bytes()
+                if digest_of(data) != self._known:
+                    return self._decode(data)
             self.problem = ""
         except LinUCBError as error:
             if str(error) != self.problem:
@@ -169,12 +169,18 @@ class History:
                 storage.remove(old)
         return copy
 
-    @staticmethod
-    def mark_undone(copy: str) -> str:
-        """Gives its new path."""
-        undone = copy.removesuffix(".avro") + _UNDONE
-        storage.move_into_place(copy, undone)
-        return undone
+    def undo_after(self, restored: str, replaced: str | None) -> str | None:
+        """Mark the copies that a rollback has passed over. Gives the new path of the one that it `replaced`.
+
+        A model that was `restored` from elsewhere passes over only that one.
+        """
+        copies = self.copies()
+        passed = copies[copies.index(restored) + 1 :] if restored in copies else [replaced]
+        for copy in passed:
+            if copy and not copy.endswith(_UNDONE):
+                storage.move_into_place(copy, marked := copy.removesuffix(".avro") + _UNDONE)
+                replaced = marked if copy == replaced else replaced
+        return replaced
 
     @staticmethod
     def time_of(copy: str) -> str:

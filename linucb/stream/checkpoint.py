@@ -18,8 +18,8 @@ import filelock
 from linucb.data.inputs import Input
 from linucb.data.times import END_OF_TIME, SECOND
 from linucb.errors import LinUCBError
-from linucb.io import history
 from linucb.io.atomic import writing
+from linucb.io.store import History
 from linucb.join.open_joins import BAGS
 from linucb.model.snapshot import Snapshot
 
@@ -48,7 +48,8 @@ _PRAGMAS = "page_size = 32768", "secure_delete = OFF", "journal_mode = WAL", "sy
 _REWOUND = {
     "joins": "1",
     **dict.fromkeys(("files", "contents"), "role != 'requests'"),
-    "facts": "name IN ('settings', 'options', 'counts', 'clock', 'newest events', 'newest rewards')",
+    "facts": "name IN ('settings', 'options', 'counts', 'clock', 'newest events', 'newest rewards', "
+    "'one spelling of ids')",
 }
 _OLDEST_SQLITE = 3, 24  # for ON CONFLICT
 # A deleted file's progress is kept this long, and for ever while it is among the last so many.
@@ -180,7 +181,7 @@ class Checkpoint:
             with closing(sqlite3.connect(draft := path.with_suffix(".tmp"))) as target:
                 self._database.backup(target)
             draft.replace(path)
-            wanted = {kept_checkpoint(model_path, other) for other in history.kept(model_path)}
+            wanted = {kept_checkpoint(model_path, other) for other in History(model_path).copies()}
             for stale in {*path.parent.iterdir()} - wanted:
                 stale.unlink()
 
@@ -205,7 +206,7 @@ def state_folder(model_path: str) -> Path:
 
 
 def kept_checkpoint(model_path: str, copy: str) -> Path:
-    return state_folder(model_path) / "kept" / f"{history.time_of(copy)}.sqlite"
+    return state_folder(model_path) / "kept" / f"{History.time_of(copy)}.sqlite"
 
 
 @contextmanager

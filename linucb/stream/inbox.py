@@ -19,6 +19,7 @@ from linucb.io import files, progress
 from linucb.io.formats.split import Split
 from linucb.io.formats.text import whole_lines
 from linucb.io.listing import TEXT_FORMATS, format_of, is_gzipped, is_hidden, walk, why_not_input
+from linucb.io.options import Reading
 from linucb.io.parsing.columns import columns_for
 from linucb.io.parsing.parser import Parser
 from linucb.io.reader import REQUESTS, REWARDS, Parsed, Reader
@@ -63,14 +64,15 @@ class Inbox:
 
     def notice(self, changed: Iterable[str]) -> None:
         """Take note of these files and folders, which may have come, changed or gone."""
-        paths: set[str] = set()
+        stamps: dict[str, Stamp | None] = {}
         for path in changed:
             inside = f"{path}/".startswith(f"{self.folder}/")
             if inside and not any(map(is_hidden, path[len(self.folder) :].split("/"))):
-                paths.update(walk(path, strict=False) if os.path.isdir(path) else [path])
-                paths.update(self._seen if path == self.folder else ())
-        inputs = (path for path in paths if not why_not_input(path, self.reader.reading.format))
-        stamps = {path: _stamp(path) for path in inputs if not f"{path}/".startswith(self._ignored)}
+                found = input_files(path, self.reader.reading)
+                missed = (self._seen.keys() if path == self.folder else {path}) - found.keys()
+                stamps |= found
+                stamps |= {gone: None for gone in missed if not os.path.exists(gone)}
+        stamps = {path: stamp for path, stamp in stamps.items() if not f"{path}/".startswith(self._ignored)}
         news = [path for path in stamps if stamps[path] != self._seen.get(path)]
         for path in sorted(news, key=lambda path: (stamps[path] or (0, 0))[1]):
             if path in self._unread and self._follower(path).has_only_grown():
@@ -211,6 +213,13 @@ class Inbox:
         self._unread.pop(path, None)
         if path not in self._unfinished:
             self.checkpoint.note_file(self.role, path, self._seen[path])
+
+
+def input_files(place: str, reading: Reading) -> dict[str, Stamp]:
+    """Those in a folder, or the one file."""
+    paths = walk(place, strict=False) if os.path.isdir(place) else [place]
+    stamps = {path: _stamp(path) for path in paths if not why_not_input(path, reading.format)}
+    return {path: stamp for path, stamp in stamps.items() if stamp}
 
 
 def _stamp(path: str) -> Stamp | None:

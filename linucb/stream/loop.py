@@ -34,7 +34,7 @@ _ENOUGH_STRAYS = 100
 
 class MicroBatch(NamedTuple):
     parts: list[tuple[str, Parsed]]  # each with its role
-    retired: list[Snapshot]
+    expired: list[Snapshot]
     tick: int | None  # closes the joins that are due by this time
 
 
@@ -61,7 +61,7 @@ class Controls:
 
 @dataclass
 class Loop:
-    """Runs on the runner's one thread. The pipeline puts what it makes in `results`."""
+    """All the state of one stream. Its runner has one thread, and puts what it makes in `results`."""
 
     checkpoint: Checkpoint
     inboxes: list[Inbox]
@@ -102,7 +102,7 @@ class Loop:
         ):
             self._look({path for _, path in changes})
             batch = self._next()
-            if working := bool(batch.parts or batch.retired) or batch.tick is not None:
+            if working := bool(batch.parts or batch.expired) or batch.tick is not None:
                 yield batch
             if working or any(inbox.notices for inbox in self.inboxes):
                 self._commit()
@@ -129,7 +129,7 @@ class Loop:
         # A model without arms could answer nothing, so a backlog gets to give it some first.
         if self._asking and (self.publisher.arms or not (parts or sorting or tick is not None)):
             parts += _take(self._asking)
-        return MicroBatch(parts, self.publisher.retirements(), tick)
+        return MicroBatch(parts, self.publisher.expired(), tick)
 
     def _move_watermark(self, rules: JoinRules) -> int | None:
         """Move it as far as is safe, and give it if joins are then due."""

@@ -1,4 +1,4 @@
-"""A folder stream's model: which one it starts from, and keeping its file fresh."""
+"""A folder stream's model: the one in its checkpoint, and keeping its file fresh."""
 
 import io
 import time
@@ -6,73 +6,86 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from xxhash import xxh3_128_hexdigest
-
 from linucb import model_file
 from linucb.data.times import SECOND
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.catalogue import CatalogueFile
-from linucb.io.history import keep_copy
 from linucb.io.reader import EVENTS
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.snapshot import Snapshot
 from linucb.stream.checkpoint import Checkpoint
+from linucb.stream.start import StartingModel
 
 # The model's header lists only the newest of the files that the checkpoint knows, to stay small.
 INPUTS_LISTED = 10_000
 
 
-def starting_model(checkpoint: Checkpoint, path: str, resume: str | None) -> tuple[Model | None, str | None]:
-    """The model to go on from and, if it is not the checkpoint's own, the file that it comes from.
+class CheckpointedModel:
+    """The checkpoint as a `SavedState`. It is ahead of the model file, so as a rule it wins."""
 
-    The checkpoint is ahead of the model file, so it wins unless someone has put another model in place
-    or names one to resume that this stream has not started from before.
-    """
-    stored, source = checkpoint.fact("settings"), None
-    settings, ours = Settings.from_json(stored) if stored else None, checkpoint.fact("written", [])
-    retired = _retired_if_ours(path, ours, settings.retired) if settings else None
-    if resume and (digest := storage.digest(resume)) != checkpoint.fact("resumed"):
-        if digest == storage.ABSENT and checkpoint.fact("resumed"):
-            pass  # the same command line, after the file that it once resumed was cleared away
-        elif resume != path or retired is None or digest == storage.ABSENT:
-            source = resume
-            checkpoint.set_fact("resumed", digest)
-    if source is None and retired is None and storage.exists(path):
-        source = path
-    if source is not None:
-        return storage.read_model(source), source
-    if settings is None or retired is None:
-        return None, None
-    return Model(replace(settings, retired=retired), checkpoint.snapshots()), None
+    def __init__(self, checkpoint: Checkpoint, store: ModelStore) -> None:
+        self._checkpoint = checkpoint
+        self._path = store.path
+        self._settings = None  # also if someone has put another model in place
+        if stored := checkpoint.fact("settings"):
+            settings = Settings.from_json(stored)
+            retired = _retired_if_ours(store, store.read_bytes(), checkpoint.fact("written", []), settings)
+            self._settings = None if retired is None else replace(settings, retired=retired)
+
+    def supersedes(self, resume: str) -> bool:
+        """A file that it has not started from is noted, for the next start with this command line."""
+        digest = storage.digest(resume)
+        resumed = self._checkpoint.fact("resumed")
+        if digest == storage.ABSENT:
+            return bool(resumed)  # the file that it once resumed has been cleared away
+        if digest == resumed or (resume == self._path and self._settings):
+            return True
+        self._checkpoint.set_fact("resumed", digest)
+        return False
+
+    def own_model(self) -> StartingModel | None:
+        if self._settings is None:
+            return None
+        return StartingModel(Model(self._settings, self._checkpoint.snapshots()), None)
 
 
-def _retired_if_ours(path: str, ours: list[str], retired: tuple[str, ...]) -> tuple[str, ...] | None:
+def _retired_if_ours(
+    store: ModelStore, data: bytes | None, ours: list[str], settings: Settings
+) -> tuple[str, ...] | None:
     """The file's retired arms, or None if it differs in more than those from what the stream wrote."""
-    if not storage.exists(path) or xxh3_128_hexdigest(data := storage.read_bytes(path)) in ours:
-        return retired
+    if data is None or storage.digest_of(data) in ours:
+        return settings.retired
     with suppress(LinUCBError):
-        if xxh3_128_hexdigest(model_file.with_retired(data, path, retired)) in ours:
-            return model_file.read_header(io.BytesIO(data), path).settings.retired
+        if storage.digest_of(model_file.with_retired(data, store.path, settings.retired)) in ours:
+            return model_file.read_header(io.BytesIO(data), store.path).settings.retired
     return None
 
 
 class Publisher:
+    """Holds each arm's newest snapshot, and writes the model file within `interval` of a change."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
-        path: str,
+        store: ModelStore,
         model: Model,
         interval: int,
         keep: int,
         catalogue: CatalogueFile | None,
     ) -> None:
-        self._catalogue = catalogue
-        self._checkpoint, self._path, self._interval, self._keep = checkpoint, path, interval / SECOND, keep
-        self.initial, self.settings, self.arms = model, model.settings, dict(model.arms)
-        self._on_disk = storage.digest(path)
-        self._changed = self._may_retire = True
+        self._checkpoint = checkpoint
+        self.store = store
+        self.catalogue = catalogue
+        self._interval = interval / SECOND
+        self._keep = keep
+        self.initial = model
+        self.settings = model.settings
+        self.arms = dict(model.arms)
+        self._on_disk = store.digest()
+        self._changed = self._may_expire = True
         self.written_at = -float("inf")
         checkpoint.set_fact("settings", model.settings.to_json())
         checkpoint.set_fact("written", [self._on_disk])
@@ -81,57 +94,63 @@ class Publisher:
 
     def update(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
-            self._changed = self._may_retire = True
+            self._changed = self._may_expire = True
             self._checkpoint.store_snapshots([snapshot])
             if snapshot.retired:
                 self.arms.pop(snapshot.arm, None)
             else:
                 self.arms[snapshot.arm] = snapshot
 
-    def retirements(self) -> list[Snapshot]:
+    def expired(self) -> list[Snapshot]:
         """For the learner: the arms that the model no longer holds."""
-        if not (self.settings.arm_ttl and self._may_retire):
+        if not (self.settings.arm_ttl and self._may_expire):
             return []
-        self._may_retire = False
+        self._may_expire = False
         kept = Model(self.settings, self.arms.values()).arms
         return [replace(snapshot, retired=True) for arm, snapshot in self.arms.items() if arm not in kept]
 
     def model(self) -> Model:
         inputs = self._checkpoint.newest_progress(EVENTS, INPUTS_LISTED)
-        catalogue = self._catalogue.current() if self._catalogue else None
+        catalogue = self.catalogue.current() if self.catalogue else None
         return Model(self.settings, self.arms.values(), inputs).with_items(catalogue)
 
     def refresh(self, *, now: bool = False) -> None:
         """Write the model file if it is due. Call only when the checkpoint holds a finished micro-batch."""
         if not self._changed or not (now or time.monotonic() >= self.written_at + self._interval):
             return
-        while (found := self._take_in_retired()) is not None:
-            data = model_file.to_bytes(self.model())
-            # Noted first: after a kill, either file must be known as this stream's own.
-            self._checkpoint.set_fact("written", [found, digest := xxh3_128_hexdigest(data)])
-            self._checkpoint.commit()
-            try:
-                storage.replace(self._path, data, expected=found)
-                break
-            except LinUCBError:
-                if storage.digest(self._path) == found:
-                    raise
-        else:
-            raise LinUCBError(
-                f"something else has replaced {self._path}, so the stream stops and leaves it. Start the "
-                "stream again to go on from that model, or remove the file to go on from the checkpoint"
-            )
-        self._checkpoint.set_fact("written", [digest])
-        self._checkpoint.commit()
-        if copy := keep_copy(self._path, data, self._keep):
-            self._checkpoint.keep_with(self._path, copy)
-        self._on_disk, self._changed, self.written_at = digest, False, time.monotonic()
+        while not self._write(data := model_file.to_bytes(self.model())):
+            pass
+        if copy := self.store.history.keep_hourly(data, self._keep):
+            self._checkpoint.keep_with(self.store.path, copy)
+        self._changed = False
+        self.written_at = time.monotonic()
 
-    def _take_in_retired(self) -> str | None:
-        """The file's digest, unless something other than `linucb retire` or `reinstate` has changed it."""
-        if (found := storage.digest(self._path)) != self._on_disk:
-            if (retired := _retired_if_ours(self._path, [self._on_disk], self.settings.retired)) is None:
-                return None
-            self.settings, self._on_disk = replace(self.settings, retired=retired), found
-            self._checkpoint.set_fact("settings", self.settings.to_json())
-        return found
+    def _write(self, data: bytes) -> bool:
+        """False if `linucb retire` or `reinstate` has changed the file. The settings then have its list."""
+        # Noted first: after a kill, either file must be known as this stream's own.
+        self._note_written(self._on_disk, digest := storage.digest_of(data))
+        try:
+            self.store.save_bytes(data, expected=self._on_disk)
+        except LinUCBError:
+            if storage.digest_of(found := self.store.read_bytes()) == self._on_disk:
+                raise
+            self._take_in_retired(found)
+            return False
+        self._note_written(digest)
+        self._on_disk = digest
+        return True
+
+    def _note_written(self, *digests: str) -> None:
+        self._checkpoint.set_fact("written", digests)
+        self._checkpoint.commit()
+
+    def _take_in_retired(self, found: bytes | None) -> None:
+        retired = _retired_if_ours(self.store, found, [self._on_disk], self.settings)
+        if retired is None:
+            raise LinUCBError(
+                f"something else has replaced {self.store.path}, so the stream stops and leaves it. Start "
+                "the stream again to go on from that model, or remove the file to go on from the checkpoint"
+            )
+        self.settings = replace(self.settings, retired=retired)
+        self._on_disk = storage.digest_of(found)
+        self._checkpoint.set_fact("settings", self.settings.to_json())

@@ -1,17 +1,17 @@
 """Putting a kept model back in the place of the model file, and a stream's checkpoint with it."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
-
-from xxhash import xxh3_128_hexdigest
 
 from linucb import model_file
 from linucb.data.times import NO_TIME, format_time
 from linucb.errors import LinUCBError, UsageError
-from linucb.io import history, storage
+from linucb.io import storage
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
-from linucb.stream.checkpoint import kept_checkpoint, open_checkpoint, state_folder
+from linucb.stream.checkpoint import Checkpoint, kept_checkpoint, open_checkpoint, state_folder
 
 
 class Kept(NamedTuple):
@@ -21,7 +21,7 @@ class Kept(NamedTuple):
 
     @classmethod
     def at(cls, path: str) -> "Kept":
-        facts = storage.read_header(path).facts
+        facts = ModelStore(path).header().facts
         return cls(path, facts["events"], NO_TIME if facts["newest"] is None else facts["newest"])
 
 
@@ -31,9 +31,9 @@ class RolledBack(NamedTuple):
     warnings: list[str]
 
 
-def choose(model_path: str, name: str | None, before: int | None) -> str:
+def choose(store: ModelStore, name: str | None, before: int | None) -> str:
     """The copy of that name, or the last with no event from `before` on, or the last that differs."""
-    copies = history.kept(model_path)
+    copies = store.history.copies()
     if name:
         named = [copy for copy in copies if storage.base_name(copy).startswith(name)]
         if len(named) != 1 and not storage.exists(storage.absolute(name)):
@@ -41,13 +41,11 @@ def choose(model_path: str, name: str | None, before: int | None) -> str:
         return named[0] if len(named) == 1 else storage.absolute(name)
     if not copies:
         raise UsageError(
-            f"no earlier form of {model_path} is kept. `train` and `stream` keep them with --keep-models; "
+            f"no earlier form of {store.path} is kept. `train` and `stream` keep them with --keep-models; "
             "a copy of your own can be given with --to"
         )
-    current = _mark(model_path)
-    for copy in reversed(copies):
-        if history.is_undone(copy):
-            continue
+    current = _mark(store.path)
+    for copy in reversed(store.history.standing()):
         if (_mark(copy) != current) if before is None else (NO_TIME < Kept.at(copy).newest < before):
             return copy
     wanted = "is earlier than the present one" if before is None else f"ends before {format_time(before)}"
@@ -57,7 +55,7 @@ def choose(model_path: str, name: str | None, before: int | None) -> str:
 def _mark(path: str) -> object:
     """The same for a copy and the model that was rolled back to it. None for a file that cannot be read."""
     try:
-        settings, facts, _ = storage.read_header(path)
+        settings, facts, _ = ModelStore(path).header()
     except LinUCBError:
         return None
     return (
@@ -70,15 +68,14 @@ def _mark(path: str) -> object:
     )
 
 
-def roll_back(model_path: str, copy: str, *, leave_out: bool) -> RolledBack:
+def roll_back(store: ModelStore, copy: str, *, leave_out: bool) -> RolledBack:
     """What was learned since the `copy` is read again by the next run, unless it is to be left out."""
-    kept, warnings = storage.read_model(copy), []
-    with ExitStack() as stack:
-        streams = storage.is_local(model_path) and state_folder(model_path).exists()
-        checkpoint = stack.enter_context(open_checkpoint(model_path)) if streams else None
-        data = storage.read_bytes(model_path) if storage.exists(model_path) else None
+    kept = ModelStore(copy).load()
+    streams = storage.is_local(store.path) and state_folder(store.path).exists()
+    with open_checkpoint(store.path) if streams else nullcontext() as checkpoint:
+        data = store.read_bytes()
         try:
-            current = kept if data is None else model_file.read(data, model_path)
+            current = kept if data is None else model_file.read(data, store.path)
         except LinUCBError:
             if leave_out and not checkpoint:
                 raise
@@ -88,25 +85,23 @@ def roll_back(model_path: str, copy: str, *, leave_out: bool) -> RolledBack:
         inputs = list(dict.fromkeys([*kept.inputs, *(current.inputs if leave_out else ())]))
         model = Model(settings, kept.arms.values(), inputs, kept.carried)
 
-        undone = data and history.keep_now(model_path, data)
-        saved = kept_checkpoint(model_path, copy)
-        if checkpoint and undone and not kept_checkpoint(model_path, undone).exists():
-            checkpoint.keep_with(model_path, undone)
-        storage.replace(
-            model_path, model_file.to_bytes(model), xxh3_128_hexdigest(data) if data else storage.ABSENT
-        )
+        undone = store.history.keep(data) if data else None
+        if checkpoint and undone and not kept_checkpoint(store.path, undone).exists():
+            checkpoint.keep_with(store.path, undone)
+        store.save(model, expected=storage.digest_of(data))
+        warnings = []
         if checkpoint:
             if not leave_out:
-                if not saved.exists() and checkpoint.fact("counts", {}).get("opened"):
-                    warnings.append(
-                        "that model was kept without a checkpoint, so any joins that were open then are lost"
-                    )
-                checkpoint.rewind(str(saved) if saved.exists() else None)
+                warnings = _rewind(checkpoint, kept_checkpoint(store.path, copy))
             checkpoint.set_fact("written", [])
             checkpoint.commit()
-    copies = history.kept(model_path)
-    for later in copies[copies.index(copy) + 1 :] if copy in copies else [undone] if undone else []:
-        if not history.is_undone(later):
-            marked = history.mark_undone(later)
-            undone = marked if later == undone else undone
-    return RolledBack(model, undone or None, warnings)
+    return RolledBack(model, store.history.undo_after(copy, undone), warnings)
+
+
+def _rewind(checkpoint: Checkpoint, saved: Path) -> list[str]:
+    """Gives warnings."""
+    warnings = []
+    if not saved.exists() and checkpoint.fact("counts", {}).get("opened"):
+        warnings.append("that model was kept without a checkpoint, so any joins that were open then are lost")
+    checkpoint.rewind(str(saved) if saved.exists() else None)
+    return warnings

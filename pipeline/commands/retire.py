@@ -5,9 +5,8 @@ from collections.abc import Callable
 from difflib import get_close_matches
 
 from linucb.data.values import as_arm
-from linucb.io import storage
-from linucb.io.retired import set_retired
-from linucb.stream.brokers import start
+from linucb.io.store import ModelStore
+from linucb.stream.brokers.start import StartFolder
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.models import RetireOptions
 
@@ -15,7 +14,8 @@ _SETTLE_SECONDS = 3.0
 
 
 def run(options: RetireOptions) -> None:
-    model, arms = storage.read_model(storage.absolute(options.model)), {*map(as_arm, options.arms)}
+    model = ModelStore(options.model).load()
+    arms = {*map(as_arm, options.arms)}
     known = {*model.arms, *(model.settings.items.vectors if model.settings.items else ())}
     warnings = [
         f"the model has not met {arm!r}, which is retired all the same"
@@ -29,14 +29,14 @@ def run(options: RetireOptions) -> None:
 
 
 def change(options: RetireOptions, edit: Callable[[set[str]], set[str]], warnings: list[str]) -> None:
-    path = storage.absolute(options.model)
-    retired = set_retired(path, edit)
+    store = ModelStore(options.model)
+    retired = store.set_retired(edit)
     # A job on a cluster takes no lock, so a write that it had already begun may undo this one.
-    while start.is_remembered(path):
+    while StartFolder(store.path).exists():
         time.sleep(_SETTLE_SECONDS)
-        if storage.read_header(path).settings.retired == retired:
+        if store.header().settings.retired == retired:
             break
-        retired = set_retired(path, edit)
+        retired = store.set_retired(edit)
     for warning in warnings:
         say(f"warning: {warning}")
     if options.json:

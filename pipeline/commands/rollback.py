@@ -2,8 +2,9 @@
 
 from linucb.data.times import as_time
 from linucb.errors import UsageError
-from linucb.io import history, storage
-from linucb.stream.brokers import start
+from linucb.io import storage
+from linucb.io.store import ModelStore
+from linucb.stream.brokers.start import StartFolder
 from linucb.stream.rollback import Kept, choose, roll_back
 from pipeline.display.model import time_or_none
 from pipeline.display.terminal import print_json, print_table, say
@@ -11,17 +12,17 @@ from pipeline.options.models import RollbackOptions
 
 
 def run(options: RollbackOptions) -> None:
-    path = storage.absolute(options.model)
+    store = ModelStore(options.model)
     if options.list:
-        _list(path, options.json)
+        _list(store, options.json)
         return
     try:
         before = None if options.before is None else as_time(options.before)
     except ValueError as error:
         raise UsageError(f"--before takes a time such as 2024-05-01T12:00: {error}") from None
-    copy = choose(path, options.to, before)
-    model, undone, warnings = roll_back(path, copy, leave_out=options.leave_out)
-    if start.is_remembered(path):
+    copy = choose(store, options.to, before)
+    model, undone, warnings = roll_back(store, copy, leave_out=options.leave_out)
+    if StartFolder(store.path).exists():
         warnings.append(
             "a job on Flink or Dataflow has this model in its own state, and would write it again: "
             "cancel it first, and start a new one with --resume"
@@ -42,10 +43,10 @@ def run(options: RollbackOptions) -> None:
         print_table((name.replace("_", " "), value) for name, value in summary.items() if value is not None)
 
 
-def _list(path: str, as_json: bool) -> None:
+def _list(store: ModelStore, as_json: bool) -> None:
     rows = [
         {"name": storage.base_name(copy.path), "events": copy.events, "newest": time_or_none(copy.newest)}
-        for copy in map(Kept.at, history.kept(path))
+        for copy in map(Kept.at, store.history.copies())
     ]
     if as_json:
         print_json({"kept": rows})

@@ -15,21 +15,20 @@ from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.listing import format_of
 from linucb.io.reader import EVENTS, REQUESTS
-from linucb.io.retired import RetiredArms
+from linucb.io.store import ModelStore
 from linucb.stream.brokers.messages import Avro, Format, Json
 from linucb.stream.brokers.topics import KAFKA, Topic, as_topic
 from pipeline.display.terminal import print_json, say
-from pipeline.jobs.broker_start import Beginning, begin
+from pipeline.jobs.broker_start import JobStart, job_start
 from pipeline.jobs.stream import learn_and_answer, open_inputs
 from pipeline.options.learning import StreamOptions
 from pipeline.runners import flink_stream, launch
 from transforms import WriteModel
 from transforms._compat import use_stable_ids
-from transforms.history import SkipHistory
-from transforms.origin import Origin
+from transforms.model_state import InitialModel
 from transforms.streaming import kafka
 from transforms.streaming.pubsub import PubSub
-from transforms.streaming.read import ReadTopic
+from transforms.streaming.read import ReadTopic, SkipHistory
 from transforms.streaming.write import SendDecisions, SendRejected
 
 
@@ -56,39 +55,38 @@ def run(options: StreamOptions) -> None:
         raise UsageError("--detach needs a cluster to leave the job on; give its address as --flink_master")
     with launch.plain_failures(clean):
         pipeline = use_stable_ids(launch.new_pipeline(beam_options, with_java=True))
-        beginning = begin(options, model, beam_options)
+        start = job_start(options, ModelStore(model), beam_options)
         with _broker(options, jar, config, model) as broker:
-            assemble(pipeline, options, broker, ends, beginning)
+            assemble(pipeline, options, broker, ends, start)
         if cluster:
             flink_stream.run(pipeline, cluster, options, clean)
         else:
             _submit(pipeline, options, beam_options)
 
 
-def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, beginning: Beginning) -> None:
+def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, start: JobStart) -> None:
     """A savepoint finds its state by these labels, so they never change."""
-    settings, (first, join_shards, scorer_shards, history_end, _), has_state, revisions = beginning
-    retired = RetiredArms(storage.absolute(options.model), settings.retired)
-    initial = Origin(first or None, revisions, retired)
+    settings, record, has_state, revisions = start
+    initial = InitialModel(record.model or None, revisions, storage.absolute(options.model))
     readers, catalogue = open_inputs(options, settings)
     read = {
         role: pipeline | f"Read{role.title()}" >> ReadTopic(broker, topic, ends.formats[role], readers[role])
         for role, topic in ends.sources.items()
     }
     blocks = {role: source.blocks for role, source in read.items()}
-    if history_end is not None:
+    if record.history_end is not None:
         for role in blocks.keys() - {REQUESTS}:
-            blocks[role] = blocks[role] | f"Skip{role.title()}History" >> SkipHistory(history_end)
-    loop = learn_and_answer(
+            blocks[role] = blocks[role] | f"Skip{role.title()}History" >> SkipHistory(record.history_end)
+    done = learn_and_answer(
         options,
         settings,
         blocks,
         initial,
-        join_shards=join_shards,
-        scorer_shards=scorer_shards,
+        join_shards=record.join_shards,
+        scorer_shards=record.scorer_shards,
         catalogue=catalogue,
     )
-    loop.snapshots | "WriteModel" >> WriteModel(
+    done.snapshots | "WriteModel" >> WriteModel(
         options.model,
         settings,
         interval=options.snapshot_interval,
@@ -97,10 +95,10 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, beg
         restored=has_state,
         catalogue=catalogue,
     )
-    rejected = [stage.rejected for stage in (*read.values(), *loop.stages)]
+    rejected = [stage.rejected for stage in (*read.values(), *done.stages)]
     if ends.output:
         send = SendDecisions(broker, ends.output, ends.formats["output"])
-        rejected.append(loop.decisions | "SendDecisions" >> send)
+        rejected.append(done.decisions | "SendDecisions" >> send)
     rejected | "All rejected" >> beam.Flatten() | "SendRejected" >> SendRejected(broker, ends.rejected)
 
 

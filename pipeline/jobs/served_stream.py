@@ -4,12 +4,12 @@ import math
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from linucb import model_file
 from linucb.data.times import SECOND, as_duration, now
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.lift import lift
@@ -20,12 +20,11 @@ from linucb.model.model import Model
 from linucb.server.experiment import Experiment
 from linucb.server.files import DECISIONS, REWARDS, ROLL_BYTES, STATE, age_out, file_name
 from linucb.server.reports import LearnerReport
-from linucb.stream.checkpoint import state_folder
 from linucb.stream.loop import Controls, Status
+from linucb.stream.start import check_new_model
 from pipeline.display.status import notices
 from pipeline.display.terminal import say
 from pipeline.jobs import folder_stream
-from pipeline.jobs.stream import check_new_model
 from pipeline.options.learning import ServeOptions
 
 _PAUSE, _DRAIN_SECONDS, _TIDY_SECONDS = 0.5, 10.0, 60.0
@@ -34,49 +33,78 @@ _LIFT_SHARE = 0.1  # of the learner's time, while it keeps up
 
 
 def learn(options: ServeOptions, supervisor: Connection) -> None:
-    assert options.data is not None
-    data, stop = Path(storage.absolute(options.data)), Controls().stop
-    asked_to_stop: list[float] = []
-    signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(time.monotonic()))
+    """The whole of the learner's process."""
+    stream = ServedStream(options, supervisor.send)
+    signal.signal(signal.SIGTERM, lambda *_: stream.drain())
     os.nice(_NICENESS)  # a visitor waits for a worker, and nobody for the learner
-    _write_empty_model(options)
-    rejected = data / "rejected" / f"current{REJECTED_SUFFIX}"
-    keep = as_duration(options.keep_logs) / SECOND if options.keep_logs else None
-    pause, tidy_at, reasons = min(_PAUSE, as_duration(options.grace) / SECOND / 4), 0.0, set[str]()
+    stream.run()
 
-    measured = _Lift(options, data)
 
-    def on_status(status: Status) -> None:
-        nonlocal tidy_at
-        counts = status.tally.counts
-        supervisor.send(
-            LearnerReport(counts, status.backlog, status.open_joins, measured.lift, measured.problem)
+class ServedStream:
+    def __init__(self, options: ServeOptions, report: Callable[[LearnerReport], None]) -> None:
+        assert options.data is not None
+        self._options = options
+        self._report = report
+        self._data = Path(storage.absolute(options.data))
+        self._rejected = self._data / "rejected" / f"current{REJECTED_SUFFIX}"
+        self._keep = as_duration(options.keep_logs) / SECOND if options.keep_logs else None
+        # Rewards that match nothing are a warning. A failure would come again at each restart, for ever.
+        self._controls = Controls(on_status=self._after_round, tell=_tell, ids_must_match=False)
+        self._lift = _Lift(options, self._data)
+        self._draining_since = math.inf
+        self._tidy_at = 0.0
+        self._told: set[str] = set()
+
+    def run(self) -> None:
+        options = replace(
+            self._options,
+            events=str(self._data / DECISIONS),
+            rewards=str(self._data / REWARDS),
+            rejected=self._options.rejected or str(self._rejected),
+            reading=replace(self._options.reading, time_unit="s", time_format=None),  # the log has ISO 8601
         )
-        for notice in notices(status.tally, reasons):
+        folder_stream.stream(options, self._controls, self._empty_model)
+
+    def drain(self) -> None:
+        """The workers have stopped. What they logged last must be read under the features that it has."""
+        self._draining_since = min(self._draining_since, time.monotonic())
+
+    def _empty_model(self) -> Model:
+        """A stream would wait for records to show it the features, and there are none before a model."""
+        options = self._options
+        check_new_model(options.training)
+        try:
+            return Model(infer_settings(options.training, options.reading, []))
+        except NeedsRecords as error:
+            raise UsageError(
+                f"there is no {options.model} yet, so say what its features are: numbers in --features, text "
+                "in --hashed, a `context` of --dimension numbers, or --shared-only for all that is sent"
+            ) from error
+
+    def _after_round(self, status: Status) -> None:
+        counts = status.tally.counts
+        self._report(
+            LearnerReport(counts, status.backlog, status.open_joins, self._lift.lift, self._lift.problem)
+        )
+        for notice in notices(status.tally, self._told):
             say(notice)
-        if asked_to_stop:
-            # The workers have stopped. What they logged last must be read under the features that it has.
-            if time.monotonic() - asked_to_stop[0] > (_PAUSE if status.idle else _DRAIN_SECONDS):
-                stop.set()
+        if self._draining_since < math.inf:
+            if time.monotonic() - self._draining_since > (_PAUSE if status.idle else _DRAIN_SECONDS):
+                self._controls.stop.set()
             return
-        measured.refresh()
+        self._lift.refresh()
         if status.backlog:
             return
-        if time.monotonic() >= tidy_at:
-            tidy_at = time.monotonic() + min(_TIDY_SECONDS, keep or _TIDY_SECONDS)
-            _tidy(data, rejected, keep, min(status.read_until / SECOND, measured.needs_since))
+        if time.monotonic() >= self._tidy_at:
+            self._tidy_at = time.monotonic() + min(_TIDY_SECONDS, self._keep or _TIDY_SECONDS)
+            _tidy(
+                self._data,
+                self._rejected,
+                self._keep,
+                min(status.read_until / SECOND, self._lift.needs_since),
+            )
         # The log grows with each request, and a round costs much the same for one as for many.
-        stop.wait(pause)
-
-    stream = replace(
-        options,
-        events=str(data / DECISIONS),
-        rewards=str(data / REWARDS),
-        rejected=options.rejected or str(rejected),
-        reading=replace(options.reading, time_unit="s", time_format=None),  # the log's times are ISO 8601
-    )
-    # Rewards that match nothing are a warning. A failure would come again at each restart, for ever.
-    folder_stream.stream(stream, Controls(stop, on_status, _tell, ids_must_match=False))
+        self._controls.stop.wait(min(_PAUSE, as_duration(self._options.grace) / SECOND / 4))
 
 
 class _Lift:
@@ -110,22 +138,6 @@ class _Lift:
 def _tell(notice: str) -> None:
     if not (notice.startswith("watching") or notice.endswith("with 0 events learned")):
         say(notice)
-
-
-def _write_empty_model(options: ServeOptions) -> None:
-    """A stream would wait for records to show it the features, and there are none before a model."""
-    path = storage.absolute(options.model)
-    if options.resume or storage.exists(path) or any(state_folder(path).glob("checkpoint*")):
-        return
-    check_new_model(options.training)
-    try:
-        settings = infer_settings(options.training, options.reading, [])
-    except NeedsRecords as error:
-        raise UsageError(
-            f"there is no {options.model} yet, so say what its features are: numbers in --features, text in "
-            "--hashed, a `context` of --dimension numbers, or --shared-only for all that is sent"
-        ) from error
-    storage.replace(path, model_file.to_bytes(Model(settings)))
 
 
 def _tidy(data: Path, rejected: Path, keep: float | None, read_until: float) -> None:

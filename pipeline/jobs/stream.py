@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from linucb.errors import UsageError
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, open_catalogue
-from linucb.io.options import Training
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader, stream_readers
 from pipeline.options.learning import StreamOptions
 from transforms import LearnArms, ScoreRequests
@@ -14,7 +12,7 @@ from transforms.base import PCollection
 from transforms.gather import GatherEvents
 from transforms.join import join_by
 from transforms.live_join import JoinStore
-from transforms.origin import Origin
+from transforms.model_state import InitialModel
 
 
 class Streamed(NamedTuple):
@@ -28,17 +26,17 @@ def learn_and_answer(
     options: StreamOptions,
     settings: Settings,
     blocks: Mapping[str, PCollection],
-    initial: Origin,
+    initial: InitialModel,
     *,
     join_shards: int = 1,
     scorer_shards: int = 1,
     store: JoinStore | None = None,
-    retired: PCollection | None = None,
+    expired: PCollection | None = None,
     catalogue: CatalogueFile | None = None,
 ) -> Streamed:
     """A savepoint finds its state by these labels, so they never change.
 
-    The stream on folders has a `store` for its joins, gathers events itself, and names the `retired` arms.
+    The stream on folders has a `store` for its joins, gathers events itself, and names the `expired` arms.
     """
     events, stages, decisions = blocks[EVENTS], [], None
     if options.join:
@@ -57,7 +55,7 @@ def learn_and_answer(
     )
     stages.append(gathered := events | "GatherEvents" >> gather)
     learner = LearnArms(
-        settings, resume=retired, initial=initial, learn=options.learn, retire=not store, shards=join_shards
+        settings, resume=expired, initial=initial, learn=options.learn, retire=not store, shards=join_shards
     )
     learned = gathered.events | "LearnArms" >> learner
     if options.requests:
@@ -82,13 +80,3 @@ def open_inputs(options: StreamOptions, settings: Settings) -> tuple[dict[str, R
     catalogue = open_catalogue(training, settings, reading, follow=True)
     joining, paged = bool(options.rewards), bool(training.slots)
     return stream_readers(settings, reading, joining=joining, catalogue=catalogue, paged=paged), catalogue
-
-
-def check_new_model(training: Training) -> None:
-    if (
-        training.categorical or training.standardize or training.missing == "mean"
-    ) and not training.shared_only:
-        raise UsageError(
-            "a stream cannot look ahead for categories, scales or means: run `linucb train` on a sample with "
-            "these options and start from its model with --resume, or use --hashed in place of --categorical"
-        )

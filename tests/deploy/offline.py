@@ -112,13 +112,22 @@ class Buckets(requests.adapters.HTTPAdapter):
         return 200, "".join([*parts, "--part--"]).encode(), {"content-type": "multipart/mixed; boundary=part"}
 
 
+class Objects(fs.SubTreeFileSystem):
+    """In place of Arrow's client. As in a store, an object needs no folder to be made first."""
+
+    def open_output_stream(self, key, **options):
+        if (Path(self.base_path) / key.partition("/")[0]).is_dir():
+            self.create_dir(key.rpartition("/")[0])
+        return super().open_output_stream(key, **options)
+
+
 def serve_buckets(root):
     session = requests.Session()
     session.trust_env, session.is_mtls = False, False
     session.mount("https://", Buckets(root))
     gcsio.create_storage_client = lambda *_, **__: storage.Client("test", AnonymousCredentials(), session)
     # Arrow's client is not written in Python, so `refuse_sockets` would not see it go outside.
-    linucb.io.storage._client = lambda *_: fs.SubTreeFileSystem(str(root), fs.LocalFileSystem())
+    linucb.io.storage._client = lambda *_: Objects(str(root), fs.LocalFileSystem())
 
 
 def keep_dataflow_job(root):

@@ -5,13 +5,13 @@ import json
 import random
 import struct
 import threading
-from collections import Counter
 from copy import copy
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import apache_beam as beam
 import fastavro
 import pytest
+from apache_beam.internal import pickler
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.testing.test_stream import TestStream as Feed
@@ -31,7 +31,7 @@ from linucb.stream.brokers.messages import Avro, Json
 from linucb.stream.brokers.registry import Registry
 from linucb.stream.brokers.topics import Pack
 from tests.support import attempt
-from transforms import Reading, alarm
+from transforms import Reading
 from transforms.coders import BlockCoder
 from transforms.streaming import kafka
 from transforms.streaming.pubsub import PackMessages, PubSub
@@ -47,8 +47,15 @@ def pack_of(values, first=0):
     return Pack("offset ", "m", values, offsets, [50 - offset for offset in offsets])
 
 
+def gather_of(kind, format):
+    return Gather(format, stream_readers(Settings(Layout(context=2)), Reading(), joining=False)[kind])
+
+
 def outputs_of(kind, format, packs):
-    gather = Gather(format, stream_readers(Settings(Layout(context=2)), Reading(), joining=False)[kind])
+    return bundle(gather_of(kind, format), packs)
+
+
+def bundle(gather, packs):
     gather.start_bundle()
     for pack in packs:
         assert gather.process(pack, Timestamp(min(pack.times))) is None
@@ -237,16 +244,14 @@ def test_every_compatible_version_in_a_registry_is_read(tmp_path, monkeypatch, r
         learned(format, [pack_of([sent[500]])])
 
 
-def test_rewards_that_are_rejected_wholesale_raise_an_alarm(tmp_path, caplog, monkeypatch):
-    for name in ("_seen", "_lost", "_logged_at"):
-        monkeypatch.setattr(alarm, name, Counter())
+def test_rewards_that_are_rejected_wholesale_raise_an_alarm(tmp_path, caplog):
     types = {"event_id": "string", "reward": "double", "timestamp": "long"}
     known, newer = (as_avro(record_of(types), EVENT | {"event_id": "e"}, id_) for id_ in (7, 8))
-    format = avro(tmp_path, 7, types)
-    outputs_of("rewards", format, [pack_of([known, newer] * 100)])
+    gather = gather_of("rewards", avro(tmp_path, 7, types))
+    bundle(gather, [pack_of([known, newer] * 100)])
     assert not caplog.messages
     for _ in range(10):
-        outputs_of("rewards", format, [pack_of([newer] * 30)])
+        bundle(pickler.roundtrip(gather), [pack_of([newer] * 30)])  # a runner may make it anew each time
     (message,) = caplog.messages
     assert "alarm:rewards_rejected: 120 of the last 120" in message and "header of schema 7" in message
 

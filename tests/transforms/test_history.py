@@ -7,12 +7,13 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from linucb import Events, UsageError
 from linucb.data.times import NO_TIME, SECOND
+from linucb.io.store import ModelStore
 from linucb.stream.brokers import start
 from pipeline.grammar import parse
 from pipeline.jobs import broker_start
 from pipeline.options import typed
 from tests.support import linucb, random_events, write_jsonl
-from transforms.history import SkipHistory
+from transforms.streaming.read import SkipHistory
 
 
 def test_only_later_rows_and_those_with_no_time_stay():
@@ -29,7 +30,7 @@ def test_only_later_rows_and_those_with_no_time_stay():
 def begin(folder, *words):
     model = str(folder / "live.avro")
     options = typed(parse(["stream", "--events=kafka://broker:1/events", "--model", model, *map(str, words)]))
-    return broker_start.begin(options, model, PipelineOptions([])).start
+    return broker_start.job_start(options, ModelStore(model), PipelineOptions([])).record
 
 
 def trained(folder, events, name="trained.avro"):
@@ -64,4 +65,4 @@ def test_a_model_with_no_usable_end_is_refused(tmp_path, monkeypatch, timestamp,
         begin(tmp_path, "--resume", trained(tmp_path, [event]), "--skip-history")
     with pytest.raises(UsageError, match="needs --resume"):
         begin(tmp_path, "--dimension=1", "--skip-history")
-    assert not start.is_remembered(str(tmp_path / "live.avro"))
+    assert not start.StartFolder(str(tmp_path / "live.avro")).exists()

@@ -1,6 +1,6 @@
 """A live join's output stays within a runner's limits, and it tells of ids that never match."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from linucb.data.times import DAY
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
 from tests.linucb.join.test_open_joins import Bag, decisions, rewards
-from transforms import alarm
-from transforms.live_join import _closed
+from transforms.live_join import UNMATCHED, _closed
+from transforms.reporting import Alarm
 
 
 def test_a_slot_of_a_long_wait_closes_in_small_blocks():
@@ -30,13 +30,11 @@ def test_a_slot_of_a_long_wait_closes_in_small_blocks():
 
 
 @pytest.mark.parametrize(("matching", "alarms"), [(0, 1), (100, 0)])
-def test_reward_ids_that_never_match_raise_an_alarm(monkeypatch, caplog, matching, alarms):
-    for name in ("_seen", "_lost", "_logged_at"):
-        monkeypatch.setattr(alarm, name, Counter())
+def test_reward_ids_that_never_match_raise_an_alarm(caplog, matching, alarms):
     joins = OpenJoins(defaultdict(Bag), JoinRules(800))
     joins.add_decisions(decisions(*((f"e{n}", 0) for n in range(200))), 0)
     joins.add_rewards(rewards(*((f"e{n}" if n < matching else f"E{n}", 1, 1.0) for n in range(200))), 0)
-    list(_closed(joins, 10_000))
+    list(_closed(joins, 10_000, Alarm(UNMATCHED)))
     assert ["alarm:rewards_unmatched: 200 of the last 200" in said for said in caplog.messages] == [
         True
     ] * alarms

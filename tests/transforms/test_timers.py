@@ -24,6 +24,7 @@ from linucb.model.model import Model
 from tests.support import assert_is_ridge, read_jsonl
 from transforms import JoinRewards, LearnArms, WriteModel
 from transforms.gather import GatherEvents, _Gather
+from transforms.model_state import InitialModel
 
 SETTINGS = Settings(Layout(context=1))
 # The timers are set by the real clock, and TestStream's starts in 1970.
@@ -138,8 +139,10 @@ def test_a_stream_goes_on_from_its_first_model_and_keeps_the_arms_that_it_never_
         events = (
             pipeline | TestStream().add_elements([event("1", 1, "a", 3.0)]).advance_watermark_to_infinity()
         )
-        snapshots = (events | LearnArms(SETTINGS, initial=str(first), snapshot_interval="5s")).snapshots
-        snapshots | WriteModel(str(path), SETTINGS, initial=str(first))
+        snapshots = (
+            events | LearnArms(SETTINGS, initial=InitialModel(str(first)), snapshot_interval="5s")
+        ).snapshots
+        snapshots | WriteModel(str(path), SETTINGS, initial=InitialModel(str(first)))
     assert_is_ridge(
         path, [{"arm": a, "context": [1], "reward": r} for a, r in (("a", 1), ("b", 1), ("a", 3))]
     )

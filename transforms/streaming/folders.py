@@ -4,7 +4,6 @@ The runner asks its source for one event at a time, on its only thread, so the l
 Beam's watermark counts micro-batches here, and a timer at the end of the graph tells when one has passed.
 """
 
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -25,26 +24,20 @@ from linucb.model.model import Model
 from linucb.stream.loop import Loop
 from transforms._compat import LeanDoFn, lean_flat_map, live_test_stream
 from transforms.base import PCollection, keyed
-from transforms.live_join import Tick
-from transforms.reporting import METRICS_NAMESPACE, report, reporting
-
-_links: weakref.WeakValueDictionary[int, "Link"] = weakref.WeakValueDictionary()
-
-
-def _link(key: int) -> "Link":
-    return _links[key]
+from transforms.live_join import UNMATCHED, Tick
+from transforms.per_process import OnePerProcess
+from transforms.reporting import METRICS_NAMESPACE, Alarm, report, reporting
 
 
-class Link:
-    """The DoFns' way to the loop, and the join's store. Pickling it gives back the same object."""
+class LoopHandle(OnePerProcess):
+    """The DoFns' way to the loop, and the join's store. It never leaves the loop's process."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.passed = loop, False
+        super().__init__()
+        self.loop = loop
+        self.passed = False  # whether the last micro-batch has come out of the pipeline
+        self.alarm = Alarm(UNMATCHED)
         self._failure: Exception | None = None
-        _links[id(self)] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _link, (id(self),)
 
     def initial(self) -> Model:
         return self.loop.publisher.initial
@@ -82,16 +75,16 @@ class Link:
             raise self._failure
 
 
-def watch_folders(pipeline: Any, link: Link) -> Any:
-    """The new blocks, by role. Also the `retired` arms, `rejected`, `tally` and a `main` to commit."""
-    batches = pipeline | "Micro-batches" >> live_test_stream(link.script())
-    tags = dict.fromkeys((EVENTS, REWARDS, REQUESTS, "retired"), Any)
+def watch_folders(pipeline: Any, handle: LoopHandle) -> Any:
+    """The new blocks, by role. Also the `expired` arms, `rejected`, `tally` and a `main` to commit."""
+    batches = pipeline | "Micro-batches" >> live_test_stream(handle.script())
+    tags = dict.fromkeys((EVENTS, REWARDS, REQUESTS, "expired"), Any)
     return batches | "By role" >> reporting(lean_flat_map(_by_role), **tags)
 
 
 def _by_role(batch: Any) -> Iterator[Any]:
     yield None  # marks the micro-batch, whatever else comes of it
-    yield from (beam.pvalue.TaggedOutput("retired", snapshot) for snapshot in batch.retired)
+    yield from (beam.pvalue.TaggedOutput("expired", snapshot) for snapshot in batch.expired)
     if batch.tick is not None:
         yield beam.pvalue.TaggedOutput(REWARDS, Tick(batch.tick))
     for role, kind in ((EVENTS, Events), (REWARDS, Rewards), (REQUESTS, None)):
@@ -102,24 +95,24 @@ def _by_role(batch: Any) -> Iterator[Any]:
         yield from report(part.counts, part.rejected)
 
 
-def commit(results: list[PCollection], link: Link) -> None:
+def commit(results: list[PCollection], handle: LoopHandle) -> None:
     """Hand snapshots, decisions, rejected records and tallies to the loop, and say when all have come."""
-    marks = results | "Results" >> beam.Flatten() | "Collect" >> lean_flat_map(_collect, link)
-    keyed(marks, int, Any) | "Await" >> beam.ParDo(_Await(link))
+    marks = results | "Results" >> beam.Flatten() | "Collect" >> lean_flat_map(_collect, handle)
+    keyed(marks, int, Any) | "Await" >> beam.ParDo(_Await(handle))
 
 
-def _collect(result: Any, link: Any) -> Iterator[Any]:
+def _collect(result: Any, handle: Any) -> Iterator[Any]:
     if result is None:
         yield 0, None
     else:
-        link.loop.results.append(result)
+        handle.loop.results.append(result)
 
 
 class _Await(LeanDoFn):
     PASSED = TimerSpec("batch_passed", TimeDomain.WATERMARK)
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, handle: LoopHandle) -> None:
+        self._handle = handle
 
     def process(
         self, _: Any, timestamp: Any = beam.DoFn.TimestampParam, passed: Any = beam.DoFn.TimerParam(PASSED)
@@ -128,7 +121,7 @@ class _Await(LeanDoFn):
 
     @on_timer(PASSED)
     def when_passed(self) -> None:
-        self._link.passed, status = True, self._link.loop.status()
+        self._handle.passed, status = True, self._handle.loop.status()
         for name in ("backlog", "open_joins", "arms"):
             Metrics.gauge(METRICS_NAMESPACE, name).set(getattr(status, name))
         Metrics.gauge(METRICS_NAMESPACE, "model_age_seconds").set(int(min(status.model_age, 2**31)))

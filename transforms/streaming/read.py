@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import polars as pl
+from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
 from linucb.data.rejected import Rejected
-from linucb.data.times import END_OF_TIME
+from linucb.data.times import END_OF_TIME, NO_TIME
 from linucb.errors import UsageError
 from linucb.io.formats.table import Table
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.reader import Parsed, Reader
 from linucb.stream.brokers.messages import Format, table_of
 from linucb.stream.brokers.topics import Pack, Topic
-from transforms.alarm import watch
 from transforms.base import PCollection, Stage
 from transforms.coders import Block
-from transforms.reporting import report, reporting
+from transforms.reporting import METRICS_NAMESPACE, Alarm, report, reporting
 from transforms.streaming.kafka import Kafka
 from transforms.streaming.pubsub import PubSub
 
@@ -51,6 +51,7 @@ class Gather(beam.DoFn):
 
     def __init__(self, format: Format, reader: Reader) -> None:
         self._format, self._reader, self._prefix = format, reader, reader.kind.prefix
+        self._alarm = Alarm(f"{self._prefix}rejected")
 
     def start_bundle(self) -> None:
         self._packs: dict[str, Pack] = {}
@@ -75,7 +76,7 @@ class Gather(beam.DoFn):
                     outputs.append(GlobalWindows.windowed_value(block, time))
                 for tag, value in ((output.tag, output.value) for output in report(counts, rejected)):
                     outputs.append(beam.pvalue.TaggedOutput(tag, GlobalWindows.windowed_value(value, time)))
-                watch(f"{self._prefix}rejected", counts[f"{self._prefix}read"], rejected)
+                self._alarm.watch(counts[f"{self._prefix}read"], rejected)
         return outputs
 
     def _parse(self, pack: Pack) -> list[Parsed]:
@@ -120,3 +121,21 @@ def _lightened(block: RequestBlock) -> RequestBlock:
         return block
     names = pl.DataFrame(schema=dict.fromkeys(table.columns, pl.Null)).clear(len(table))
     return replace(block, table=replace(table, frame=names))
+
+
+class SkipHistory(Stage):
+    """Drop the rows of `Events` or `Rewards` whose own time is `end` or earlier. A row with no time stays."""
+
+    def __init__(self, end: int) -> None:
+        super().__init__()
+        self._end = end
+
+    def expand(self, blocks: PCollection) -> PCollection:
+        return blocks | "Skip" >> beam.FlatMap(_after, self._end).with_output_types(Block)
+
+
+def _after(block: Any, end: int) -> Iterator[Any]:
+    new = (block.times > end) | (block.times == NO_TIME)
+    Metrics.counter(METRICS_NAMESPACE, "skipped_history").inc(int((~new).sum()))
+    if new.any():
+        yield block if new.all() else block.take(new)

@@ -8,17 +8,19 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_128_hexdigest
-
 from linucb.data.times import NO_TIME, format_time, now
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
 from linucb.io import storage
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.revisions import Revisions
+from linucb.stream.start import StartingModel
 
 
-class Start(NamedTuple):
+class JobRecord(NamedTuple):
+    """How the newest job on a model was started. Its fields are the keys of `job.json`."""
+
     model: str  # the path of the copy
     join_shards: int
     scorer_shards: int
@@ -37,56 +39,61 @@ def history_end(resumed: Model | None) -> int:
     return resumed.newest
 
 
-def revised(begun: Start, first: Settings, wanted: Settings) -> tuple[Start, Revisions]:
+def revised(record: JobRecord, first: Settings, wanted: Settings) -> tuple[JobRecord, Revisions]:
     """For a restore with the `wanted` settings, which become a new revision unless they have been one."""
-    stored, own = [_revision(first), *begun.revisions], _revision(wanted)
+    stored = [_revision(first), *record.revisions]
     every = [Settings.from_json(fields) for fields in stored]
-    if Settings.from_json(own) not in every:
-        stored, every = [*stored, own], [*every, Settings.from_json(own)]
-    return begun._replace(revisions=tuple(stored[1:])), Revisions(every, every.index(Settings.from_json(own)))
+    own = Settings.from_json(_revision(wanted))
+    if own not in every:
+        stored.append(_revision(wanted))
+        every.append(own)
+    return record._replace(revisions=tuple(stored[1:])), Revisions(every, every.index(own))
 
 
 def _revision(settings: Settings) -> dict[str, Any]:
     return Settings(settings.layout, settings.ridge).to_json()
 
 
-def _inside(model_path: str, name: str) -> str:
-    return storage.join(f"{model_path}.start", name)
+class StartFolder:
+    """`MODEL.start`. For a job that the runner restores, it is the `SavedState`."""
 
+    def __init__(self, model_path: str) -> None:
+        self._folder = f"{model_path}.start"
+        self._record = storage.join(self._folder, "job.json")
 
-def keep(model_path: str, data: bytes) -> str:
-    """The path of a copy of `data` that never changes."""
-    copy = _inside(model_path, f"{xxh3_128_hexdigest(data)[:16]}.avro")
-    if not storage.exists(copy):
-        storage.replace(copy, data)
-    return copy
+    def exists(self) -> bool:
+        return storage.exists(self._record)
 
+    def keep(self, data: bytes) -> str:
+        """The path of a copy of `data` that never changes."""
+        copy = storage.join(self._folder, f"{storage.digest_of(data)[:16]}.avro")
+        if not storage.exists(copy):
+            storage.replace(copy, data)
+        return copy
 
-def is_kept(model_path: str, path: str) -> bool:
-    return path == _inside(model_path, storage.base_name(path))
+    def remember(self, record: JobRecord) -> None:
+        fields = record._replace(model=storage.base_name(record.model))._asdict()
+        in_use = {name: value for name, value in fields.items() if value not in (None, ())}
+        storage.replace(self._record, json.dumps(in_use).encode())
 
-
-def remember(model_path: str, start: Start) -> None:
-    fields = start._replace(model=storage.base_name(start.model))._asdict()
-    # Without what is not in use, so that the first release can read it after a roll back.
-    fields = {name: value for name, value in fields.items() if value not in (None, ())}
-    storage.replace(_inside(model_path, "job.json"), json.dumps(fields).encode())
-
-
-def is_remembered(model_path: str) -> bool:
-    return storage.exists(_inside(model_path, "job.json"))
-
-
-def recall(model_path: str) -> Start:
-    """How the newest job on this model was started."""
-    path = _inside(model_path, "job.json")
-    if not is_remembered(model_path):
-        raise UsageError(
-            f"a restored job needs the folder {model_path}.start, which its first run made; "
-            "give the same --model, or move that folder along with it"
+    def recall(self) -> JobRecord:
+        if not self.exists():
+            raise UsageError(
+                f"a restored job needs the folder {self._folder}, which its first run made; "
+                "give the same --model, or move that folder along with it"
+            )
+        try:
+            record = JobRecord(**json.loads(storage.read_bytes(self._record)))
+        except (ValueError, TypeError):
+            raise UsageError(f"{self._record} is damaged; restore it from a copy") from None
+        return record._replace(
+            model=storage.join(self._folder, record.model), revisions=tuple(record.revisions)
         )
-    try:
-        start = Start(**json.loads(storage.read_bytes(path)))
-    except (ValueError, TypeError):
-        raise UsageError(f"{path} is damaged; restore it from a copy") from None
-    return start._replace(model=_inside(model_path, start.model), revisions=tuple(start.revisions))
+
+    def supersedes(self, resume: str) -> bool:
+        """Only one of its own copies can be the first model of an earlier job's state."""
+        return resume != storage.join(self._folder, storage.base_name(resume))
+
+    def own_model(self) -> StartingModel:
+        first = self.recall().model
+        return StartingModel(ModelStore(first).load(), first)

@@ -78,6 +78,6 @@ def test_the_history_keeps_the_newest_copies_once_each(path):
     history = ModelStore(path).history
     for data in (b"1", b"2", b"3", b"3"):
         last = history.keep(data, 2)
-    history.mark_undone(last)
+    assert history.undo_after(history.copies()[0], last) == last.removesuffix("avro") + "undone.avro"
     assert [storage.read_bytes(copy) for copy in history.copies()] == [b"2", b"3"]
     assert history.standing() == history.copies()[:1]

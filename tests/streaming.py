@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from linucb import LinUCBError, model_file
 from linucb.data.times import SECOND, now
 from linucb.stream.loop import Controls
-from pipeline.grammar import parse
 from pipeline.jobs import folder_stream
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from tests.support import COMMAND, read_jsonl
 
 QUICK = ["--grace", "200ms", "--snapshot-interval", "50ms"]

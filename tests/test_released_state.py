@@ -21,9 +21,8 @@ from linucb.features.settings import Settings
 from linucb.join.open_joins import BAGS, OpenJoins
 from linucb.join.rules import JoinRules, Rewards
 from linucb.stream.brokers import start
-from pipeline.grammar import parse
 from pipeline.jobs import broker_stream
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from tests.reference import assert_close
 from tests.streaming import append, drop, stream
 from tests.support import ROOT, assert_is_ridge, random_events, read_jsonl

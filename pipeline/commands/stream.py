@@ -8,10 +8,9 @@ from linucb.stream.loop import Controls
 from pipeline.display.status import StatusLine
 from pipeline.display.summary import learning_counts, show_summary
 from pipeline.display.terminal import say
-from pipeline.grammar.learning import BROKER_OPTIONS
 from pipeline.jobs import broker_stream, folder_stream
 from pipeline.options.base import flag
-from pipeline.options.learning import StreamOptions
+from pipeline.options.learning import BROKER_OPTIONS, StreamOptions
 from pipeline.runners import launch
 
 _FOLDER = "folder"

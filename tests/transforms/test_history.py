@@ -9,9 +9,8 @@ from linucb import Events, UsageError
 from linucb.data.times import NO_TIME, SECOND
 from linucb.io.store import ModelStore
 from linucb.stream.brokers import start
-from pipeline.grammar import parse
 from pipeline.jobs import broker_start
-from pipeline.options import typed
+from pipeline.options import parse, typed
 from tests.support import linucb, random_events, write_jsonl
 from transforms.streaming.read import SkipHistory
 

@@ -115,7 +115,7 @@ def test_joins_that_the_first_release_left_open_under_ids_like_floats_get_their_
             drop(Path("clicks/1.jsonl"), clicks(waiting[:100], 0))
             running.counted(opened=300, rewards_read=len(clicks(waiting[:100])))
     with open_checkpoint("m.avro") as checkpoint:
-        checkpoint.set_fact("whole ids", None)
+        checkpoint.set_fact("one spelling of ids", None)
         checkpoint.commit()
     with stream(*LINE) as running:
         drop(Path("clicks/2.jsonl"), clicks(waiting[100:], 1))

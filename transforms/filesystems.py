@@ -1,1 +1,0 @@
-"""Empty: `linucb.io.storage` reaches object stores itself. Goes with its import in `pipeline.cli`."""

@@ -52,7 +52,8 @@ _TOO_LARGE = f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes"
 
 class Refusal(Exception):
     def __init__(self, status: int, reason: str, message: str, *headers: tuple[bytes, bytes]) -> None:
-        self.status, self.reason, self.headers = status, reason, (*_of_type(b"application/json"), *headers)
+        self.status = status
+        self.headers = (*_of_type(b"application/json"), *headers)
         self.fields: dict[str, Any] = {"reason": reason, "message": message}
 
     @classmethod
@@ -93,7 +94,7 @@ class App:
             refusal = error if isinstance(error, Refusal) else Refusal.of(error)
             status, headers = refusal.status, refusal.headers
             answer = orjson.dumps(refusal.fields, option=orjson.OPT_APPEND_NEWLINE)
-            loop.traffic.refusals[refusal.reason] += 1
+            loop.traffic.refusals[refusal.fields["reason"]] += 1
         except Exception:  # a bug, which the HTTP server logs and answers
             loop.traffic.count(route, 500, perf_counter() - started)
             raise

@@ -112,12 +112,14 @@ class _Appender:
 
     def __init__(self, folder: Path, roll_seconds: float) -> None:
         self.folder, self._roll_seconds = folder, roll_seconds
-        self._descriptor, self._name, self._size, self._ends = -1, 0, 0, 0.0
+        self._descriptor = -1
+        self._name = self._size = 0  # a file is named for its time, in microseconds
+        self._roll_at = 0.0
         self._finished: deque[int] = deque()  # only `sync` closes a file, so it never meets a closed one
 
     def place(self) -> tuple[int, int]:
         """The file and the offset at which the next `append` will write."""
-        if self._size >= ROLL_BYTES or time.time() >= self._ends:
+        if self._size >= ROLL_BYTES or time.time() >= self._roll_at:
             self.folder.mkdir(parents=True, exist_ok=True)
             descriptor = -1
             while descriptor < 0:
@@ -126,7 +128,8 @@ class _Appender:
                     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             old, self._descriptor = self._descriptor, descriptor
             self._finished.append(old)
-            self._name, self._size, self._ends = name, 0, name / SECOND + self._roll_seconds
+            self._name, self._size = name, 0
+            self._roll_at = name / SECOND + self._roll_seconds
         return self._name, self._size
 
     def append(self, data: bytes) -> None:
@@ -136,7 +139,7 @@ class _Appender:
             while written < len(data):
                 written += os.write(self._descriptor, data[written:])
         except OSError:
-            self._ends = 0.0  # the stream may have seen the part, and so this file must not grow again
+            self._roll_at = 0.0  # the stream may have seen the part, and so this file must not grow again
             os.ftruncate(self._descriptor, self._size)
             if not self._size:
                 (self.folder / file_name(self._name)).unlink()

@@ -45,8 +45,8 @@ class Monitor:
         self.learner_problem = ""  # why its process is not running
         self.restarts = {"worker": 0} | ({"learner": 0} if learn else {})
         self._empty = empty
-        self._local = storage.is_local(config.model)
-        self._store = ModelStore(config.model, _LOCAL_SECONDS if self._local else _STORE_SECONDS)
+        interval = _LOCAL_SECONDS if storage.is_local(config.model) else _STORE_SECONDS
+        self._store = ModelStore(config.model, interval)
         self._last_good = ModelStore(config.last_good_model)
         self._written_at = time.time()
         self._copied: Model | None = None  # the model that the workers have
@@ -87,8 +87,8 @@ class Monitor:
         self._decisions_before = self.traffic.records["decisions"]
         self._owed_since = None
         self._written_at = time.time()
-        with suppress(OSError):
-            self._written_at = os.stat(self.config.model).st_mtime if self._local else self._written_at
+        with suppress(OSError):  # as for a model in an object store
+            self._written_at = os.stat(self._store.path).st_mtime
 
     def _hand_on(self) -> None:
         """Write the copy that the workers follow."""

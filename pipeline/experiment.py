@@ -2,25 +2,26 @@
 
 import gzip
 import os
-import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from linucb.data.rejected import Rejected
-from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
 from linucb.policy.policy import POLICIES, EpsilonGreedy, Policy, Random, make_policy
 from pipeline.display.summary import tell_notices
-from pipeline.display.terminal import cell, printable, say
+from pipeline.display.terminal import cell, say
 from pipeline.options.base import LogOptions
 from pipeline.options.judging import Comparison
 
-_FIRST_LINE_SECONDS, _LINE_SECONDS = 3.0, 10.0
+if TYPE_CHECKING:  # the readers are slow to import
+    from linucb.io.in_memory import Loader
+
+_FIRST_LINE_SECONDS = 3.0
+_LINE_SECONDS = 10.0
 
 
 def compared(given: Comparison, rounds: int) -> list[Policy]:
@@ -48,13 +49,9 @@ def described(policy: Policy, arm_count: int) -> dict[str, Any]:
 
 def title(row: dict[str, Any]) -> str:
     """The name of a `described` policy in a table or legend."""
-    return ", ".join(
-        [
-            row["policy"],
-            *([] if row["alpha"] is None else [f"alpha {cell(row['alpha'])}"]),
-            *([f"epsilon {row['epsilon']:g}"] if row["epsilon"] else []),
-        ]
-    )
+    alpha = "" if row["alpha"] is None else f", alpha {cell(row['alpha'])}"
+    epsilon = f", epsilon {row['epsilon']:g}" if row["epsilon"] else ""
+    return f"{row['policy']}{alpha}{epsilon}"
 
 
 @contextmanager
@@ -76,10 +73,6 @@ def progress_bar(command: str, total: int, unit: str) -> Iterator[Callable[..., 
         yield advance
 
 
-def print_verdict(verdict: str, reason: str) -> None:
-    print(textwrap.fill(printable(f"{verdict}: {reason}"), 100, break_on_hyphens=False))
-
-
 def check_output(path: str, inputs: Iterable[str | None] = ()) -> None:
     target = os.path.realpath(os.path.expanduser(path))
     if any(target == os.path.realpath(os.path.expanduser(given)) for given in inputs if given):
@@ -92,20 +85,13 @@ def write_file(path: str, data: bytes) -> None:
     storage.replace(storage.absolute(path), data)
 
 
-def conclude_reading(
-    options: LogOptions,
-    tally: Tally,
-    rejected: list[Rejected],
-    paths: list[str],
-    kind: str,
-    *,
-    anything_left: bool,
-) -> None:
+def conclude_reading(options: LogOptions, loader: "Loader", kind: str, *, anything_left: bool) -> None:
     """Write the rejected records, check the counts and tell them, as a batch job does."""
-    counts, kept = tally.counts, "--rejected FILE keeps them"
+    tally, counts = loader.tally, loader.tally.counts
+    kept = "--rejected FILE keeps them"
     if options.rejected:
-        check_output(options.rejected, [*paths, options.training.arm_features])
-        lines = b"".join(record.to_line() for record in rejected)
+        check_output(options.rejected, [*loader.paths, options.training.arm_features])
+        lines = b"".join(record.to_line() for record in loader.rejected)
         write_file(options.rejected, gzip.compress(lines) if options.rejected.endswith(".gz") else lines)
         kept = f"all are in {options.rejected}"
     tally.check(options.max_rejected, kept, kind)

@@ -1,12 +1,12 @@
 """What a batch that goes on from a model adds to the job: its open joins, and a check of the rewards."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
-from linucb.io import storage
+from linucb.io.store import ModelStore
 from linucb.join.carried import Carried
 from linucb.model.model import Model
 from linucb.model.reward_rate import WARNING_RATIO, RewardSums, collapse
@@ -16,27 +16,51 @@ from transforms.join import Continued
 
 def continued(pipeline: Any, path: str | None, model: Model | None, settings: Any) -> Continued:
     """For a join after those of the `model` at `path`, with its open ones encoded for these `settings`."""
-    if model is None:
+    if path is None or model is None:
         return Continued()
     if not model.carried:
         return Continued(None, model.newest)
+    paths = pipeline | "Resumed path" >> beam.Create([ModelStore(path).path])
     load = beam.Map(_load_carried, side(settings)).with_output_types(bytes)
-    return Continued(pipeline | "Resumed path" >> beam.Create([path]) | "Load carried" >> load, model.newest)
+    return Continued(paths | "Load carried" >> load, model.newest)
 
 
 def _load_carried(path: Any, settings: Any) -> bytes:
-    header = storage.read_header(path)
-    carried = Carried.from_text(header.carried) if header.carried else Carried.concat(())
-    return (carried.under(header.settings.layout, settings.layout) if header.carried else carried).to_bytes()
+    header = ModelStore(path).header()
+    if not header.carried:
+        return Carried.concat(()).to_bytes()
+    return Carried.from_text(header.carried).under(header.settings.layout, settings.layout).to_bytes()
 
 
-def carried_text(carried: PCollection, wait: int) -> tuple[PCollection, PCollection]:
+class Packed(NamedTuple):
+    text: PCollection
+    tally: PCollection
+
+
+class PackCarried(Stage):
     """From the join's `carried` to the model's, and a `Tally` that warns if some did not fit."""
-    return (
-        carried | "Pack carried" >> beam.Map(lambda data: Carried.from_bytes(data).finished(wait).to_text()),
-        carried
-        | "Check carried" >> beam.Map(lambda data: Tally(warnings=Carried.from_bytes(data).warnings(wait))),
-    )
+
+    def __init__(self, wait: int) -> None:
+        super().__init__()
+        self._wait = wait
+
+    def expand(self, carried: PCollection) -> Packed:
+        return Packed(
+            carried | "Pack" >> beam.Map(_as_text, self._wait),
+            carried | "Check" >> beam.Map(_overflow, self._wait),
+        )
+
+
+def _as_text(data: bytes, wait: int) -> str:
+    return Carried.from_bytes(data).finished(wait).to_text()
+
+
+def _overflow(data: bytes, wait: int) -> Any:
+    return Tally(warnings=Carried.from_bytes(data).warnings(wait))
+
+
+class Checked(NamedTuple):
+    tally: PCollection
 
 
 class CheckRewardRate(Stage):
@@ -46,8 +70,8 @@ class CheckRewardRate(Stage):
         super().__init__()
         self._arguments = tuple(RewardSums.of_model(model)), floor, least_ratio
 
-    def expand(self, events: PCollection) -> PCollection:
-        return (
+    def expand(self, events: PCollection) -> Checked:
+        return Checked(
             events
             | "Sum" >> beam.Map(lambda block: tuple(RewardSums.of_events(block))).with_output_types(Any)
             | "Merge" >> beam.CombineGlobally(_merged)

@@ -34,6 +34,14 @@ def _stage(folder: str, target: str, data: bytes) -> str:
     return path
 
 
+def _draft(folder: str, target: str, like: str, parts: list[str], schema: output.Schema) -> str:
+    """The staged `parts` as one file, in the format of the name `like`."""
+    path = storage.join(folder, f"{uuid.uuid4().hex}.draft")
+    with storage.creating(path, target) as file:
+        output.write(like, file, parts, schema)
+    return path
+
+
 class WriteDecisions(Stage):
     """Write a batch's `DecisionBlock`s, in the requests' order and the format of the path's extension.
 
@@ -81,10 +89,8 @@ def _assemble(shard: Any, folder: str, parts: Any, after: Any) -> Any:
     number, target = shard
     ordered = sorted({part.path: part for part in parts}.values(), key=lambda part: part.order)
     schema = output.common_schema([EMPTY_SCHEMA, *(part.schema for part in ordered)])
-    draft = storage.join(folder, f"{uuid.uuid4().hex}.draft")
-    with storage.creating(draft, target) as file:
-        output.write(target, file, [part.path for part in ordered if part.shard == number], schema)
-    return draft, target
+    own = [part.path for part in ordered if part.shard == number]
+    return _draft(folder, target, target, own, schema), target
 
 
 def _publish(_: Any, folder: str, drafts: Any) -> Iterator[Any]:
@@ -140,10 +146,8 @@ def _publish_rejected(_: Any, folder: str, target: str, always: bool, parts: Any
     staged = [path for _, path in sorted(set(parts))]
     retried = bool(staged) and not storage.exists(staged[0]) and storage.exists(target)
     if not retried and (staged or always or storage.exists(target)):
-        draft = storage.join(folder, f"{uuid.uuid4().hex}.draft")
-        with storage.creating(draft, target) as file:
-            output.write("lines.jsonl.gz" if target.endswith(".gz") else "lines.jsonl", file, staged, {})
-        storage.move_into_place(draft, target)
+        like = "lines.jsonl.gz" if target.endswith(".gz") else "lines.jsonl"
+        storage.move_into_place(_draft(folder, target, like, staged, {}), target)
         storage.remove(folder)
     if staged:
         yield target

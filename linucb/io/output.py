@@ -14,11 +14,19 @@ from linucb.data.decisions import DECIDED_FIELDS
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.formats import csv
+from linucb.io.formats.dialect import delimiter_of
 from linucb.io.formats.table import cell_text
 from linucb.io.listing import KNOWN_EXTENSIONS, extension, format_of, is_gzipped
 
 Schema = dict[str, pl.DataType]
 _NO_CAST_TO_TEXT = (pl.Binary, pl.Duration, pl.BaseExtension)
+_AVRO_TYPES: dict[Any, Any] = {
+    pl.String: "string",
+    pl.Boolean: "boolean",
+    pl.Binary: "bytes",
+    pl.Date: {"type": "int", "logicalType": "date"},
+    pl.Datetime: {"type": "long", "logicalType": "timestamp-micros"},
+}
 
 
 def check_format(path: str) -> str:
@@ -70,14 +78,10 @@ def _common_type(kinds: Sequence[Any]) -> pl.DataType | None:
         return None if inner is None else pl.List(inner)
     if all(kind == pl.Datetime for kind in kinds):
         return pl.Datetime("us", "UTC")
+    if all(kind.is_integer() for kind in kinds):
+        return None if pl.UInt64 in kinds else pl.Int64()
     if all(kind.is_numeric() for kind in kinds):
-        return (
-            pl.Float64()
-            if not all(kind.is_integer() for kind in kinds)
-            else pl.Int64()
-            if pl.UInt64 not in kinds
-            else None
-        )
+        return pl.Float64()
     return None
 
 
@@ -90,7 +94,7 @@ def write(path: str, file: IO[bytes], parts: Sequence[str], schema: Schema) -> N
             for part in parts:
                 out.write(storage.read_bytes(part))
         elif kind == "csv":
-            _write_csv(out, parts, schema, csv.delimiter_of(path))
+            _write_csv(out, parts, schema, delimiter_of(path))
         elif kind == "parquet":
             _write_parquet(out, parts, schema)
         else:
@@ -145,10 +149,8 @@ def _write_parquet(out: IO[bytes], parts: Sequence[str], schema: Schema) -> None
 def _write_avro(out: IO[bytes], parts: Sequence[str], schema: Schema) -> None:
     types = {name: _avro_type(kind, f"Field{number}") for number, (name, kind) in enumerate(schema.items())}
     fields = [{"name": name, "type": kind or ["null", "string"]} for name, kind in types.items()]
-    writable: Schema = {
-        name: pl.String() if not types[name] else pl.Datetime("us", "UTC") if kind == pl.Datetime else kind
-        for name, kind in schema.items()
-    }
+    writable = schema | {name: pl.Datetime("us", "UTC") for name in schema if schema[name] == pl.Datetime}
+    writable |= {name: pl.String() for name in schema if not types[name]}
     # Times go as their numbers, since Python's own end with the year 9999.
     frames = (
         pl.DataFrame({c.name: c.to_physical() if c.dtype.is_temporal() else c for c in frame})
@@ -163,16 +165,14 @@ def _write_avro(out: IO[bytes], parts: Sequence[str], schema: Schema) -> None:
 def _avro_type(kind: Any, name: str) -> list[Any] | None:
     """A union with null, or None for a type that is written as text."""
     inner: Any = None
-    if kind.is_float() or kind.is_integer():
-        inner = "double" if kind.is_float() else "long" if kind != pl.UInt64 else None
-    elif kind in (pl.String, pl.Boolean, pl.Binary):
-        inner = "string" if kind == pl.String else "boolean" if kind == pl.Boolean else "bytes"
-    elif kind == pl.Date:
-        inner = {"type": "int", "logicalType": "date"}
+    if kind.is_float():
+        inner = "double"
+    elif kind.is_integer() and kind != pl.UInt64:
+        inner = "long"
+    elif kind.base_type() in _AVRO_TYPES:
+        inner = _AVRO_TYPES[kind.base_type()]
     elif kind == pl.Decimal:
         inner = {"type": "bytes", "logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}
-    elif kind == pl.Datetime:
-        inner = {"type": "long", "logicalType": "timestamp-micros"}
     elif kind in (pl.List, pl.Array) and (items := _avro_type(kind.inner, name)):
         inner = {"type": "array", "items": items}
     elif kind == pl.Struct:

@@ -3,13 +3,11 @@
 from typing import Any
 
 from linucb.errors import LinUCBError
-from pipeline.display.summary import REWARD_COUNTS, show_summary
-from pipeline.display.terminal import print_table, say
-from pipeline.experiment import print_verdict
+from pipeline.display.summary import judging_counts, show_summary
+from pipeline.display.terminal import print_table, print_verdict, say
 from pipeline.jobs.evaluate import evaluate
 from pipeline.options.judging import EvaluateOptions
 
-_COUNTS = ("read", "duplicate", "out_of_range", "rejected", "unseen_categories")
 _ESTIMATES = {
     "logged": "logged policy",
     "ips": "IPS",
@@ -33,8 +31,8 @@ def run(options: EvaluateOptions) -> None:
         )
     if counts["unseen_categories"]:
         say(f"{counts['unseen_categories']:,} values are categories new to the model, and encode as zeros")
-    names = [*_COUNTS, *(REWARD_COUNTS if options.rewards else ())]
-    summary = evaluation | {name: counts[name] for name in names} | {"policy": options.policy.name}
+    summary = evaluation | judging_counts(tally, "unseen_categories", joining=options.is_joining)
+    summary["policy"] = options.policy.name
     if options.json:
         show_summary(summary, tally, as_json=True)
     else:

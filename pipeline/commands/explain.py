@@ -12,14 +12,13 @@ import orjson
 from linucb.data.times import SECOND
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.settings import Settings
-from linucb.io import storage
 from linucb.io.catalogue import open_catalogue
 from linucb.io.in_memory import Loader
 from linucb.io.kinds import RequestKind
 from linucb.io.parsing.decisions import with_visitors
 from linucb.io.parsing.parser import Parser, RequestBlock
-from linucb.io.parsing.schema import with_items
 from linucb.io.reader import Log, Parsed, Reader
+from linucb.io.store import ModelStore
 from linucb.policy.explanation import Explanation, explain
 from linucb.policy.scorer import Scorer
 from pipeline.display.terminal import cell, print_json, print_table, printable, say
@@ -37,12 +36,8 @@ _REASONS = {
 
 
 def run(options: ExplainOptions) -> None:
-    model = storage.read_model(storage.absolute(options.model))
-    if options.training.arm_features and not model.settings.items:
-        raise UsageError(
-            f"{options.model} was trained without --arm-features, so it cannot use an item table"
-        )
-    settings = with_items(model.settings, options.training, options.reading)
+    model = ModelStore(options.model).load()
+    settings = options.with_new_items(model.settings)
     catalogue = open_catalogue(options.training, settings, options.reading, keep=False)
     scorer = Scorer(model.under(settings), None, catalogue.current() if catalogue else None)
     loader = _RequestLoader()
@@ -60,7 +55,7 @@ def run(options: ExplainOptions) -> None:
         raise LinUCBError(
             "no request can be answered" + "".join(f": {bad.message}" for bad in loader.rejected[:1])
         )
-    conclude_reading(options, loader.tally, loader.rejected, loader.paths, "requests", anything_left=True)
+    conclude_reading(options, loader, "requests", anything_left=True)
     if len(found) > options.limit:
         say(f"these are the first {options.limit:,} requests; see --limit and --event-id")
         found.pop()

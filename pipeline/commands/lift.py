@@ -8,19 +8,16 @@ from linucb.evaluation.lift import Lift, lift
 from linucb.features.settings import Settings
 from linucb.io.experiment_log import GroupKind, read_groups
 from linucb.io.in_memory import Loader
-from pipeline.display.summary import REWARD_COUNTS, show_summary
-from pipeline.display.terminal import print_table, say
-from pipeline.experiment import conclude_reading, print_verdict
+from pipeline.display.summary import judging_counts, show_summary
+from pipeline.display.terminal import print_table, print_verdict, say, warn
+from pipeline.experiment import conclude_reading
 from pipeline.options.judging import LiftOptions
-
-_COUNTS = ("read", "duplicate", "out_of_range", "rejected", "ungrouped")
 
 
 def run(options: LiftOptions) -> None:
     found, tally = measured(options)
     if options.json:
-        names = [*_COUNTS, *(REWARD_COUNTS if options.rewards else ())]
-        summary = found.to_json() | {name: tally.counts[name] for name in names}
+        summary = found.to_json() | judging_counts(tally, "ungrouped", joining=options.is_joining)
         show_summary(summary, replace(tally, warnings=found.warnings), as_json=True)
         return
     groups = {"control": found.control, "treatment": found.treatment}
@@ -44,14 +41,7 @@ def measured(options: LiftOptions, remembered: Settings | None = None) -> tuple[
     kind = GroupKind(bool(options.rewards), options.dedup, share=options.control, visitor=options.control_by)
     sums = read_groups(options.log, options.reading, loader, kind, options.rewards, options.join, remembered)
     tally, ungrouped = loader.tally, loader.tally.counts["ungrouped"]
-    conclude_reading(
-        options,
-        tally,
-        loader.rejected,
-        loader.paths,
-        "decisions",
-        anything_left=sums.decisions + ungrouped > 0,
-    )
+    conclude_reading(options, loader, "decisions", anything_left=sums.decisions + ungrouped > 0)
     if not sums.decisions:
         raise LinUCBError(
             f"none of {ungrouped:,} decisions has a `group`, and a control share between 0 and 1"
@@ -59,6 +49,5 @@ def measured(options: LiftOptions, remembered: Settings | None = None) -> tuple[
     if ungrouped:
         say(f"left out {ungrouped:,} decisions that were made with no control group")
     found = lift(sums)
-    for warning in found.warnings:
-        say(f"warning: {warning}")
+    warn(found.warnings)
     return replace(found, warnings=[*found.warnings, *tally.warnings]), tally

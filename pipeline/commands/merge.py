@@ -1,31 +1,32 @@
 """`linucb merge`: add up models that were trained on separate logs."""
 
-from linucb import model_file
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.files import is_model
+from linucb.io.store import ModelStore
 from linucb.model.merging import merged
 from linucb.stream.checkpoint import refuse_if_streaming
-from pipeline.display.terminal import print_json, print_table, say
+from pipeline.display.terminal import print_json, print_table, warn
 from pipeline.options.models import MergeOptions
 
 
 def run(options: MergeOptions) -> None:
-    path = storage.absolute(options.model)
+    store = ModelStore(options.model)
+    path = store.path
     if len({*map(storage.absolute, options.models)}) < max(2, len(options.models)):
         raise UsageError("name two models or more, and each of them once")
     storage.check_writable(path)
     refuse_if_streaming(path)
-    before = storage.digest(path)
+    before = store.digest()
     if before != storage.ABSENT and not storage.is_empty(path) and not is_model(path):
         raise UsageError(
             f"{path} is not a model, and would be overwritten; choose another name, or remove it"
         )
-    models = {name: storage.read_model(storage.absolute(name)) for name in options.models}
+    models = {name: ModelStore(name).load() for name in options.models}
     model, warnings = merged(models, options.ridge)
-    storage.replace(path, model_file.to_bytes(model), before)
-    for warning in (warnings := warnings + model.warnings()):
-        say(f"warning: {warning}")
+    store.save(model, expected=before)
+    warnings = warnings + model.warnings()
+    warn(warnings)
     layout = model.settings.layout
     summary = {
         "models": len(models),

@@ -67,9 +67,7 @@ def read_log(options: WholeLogOptions, *, with_fields: bool = False) -> tuple[Ch
         dedup=options.dedup,
         with_fields=with_fields,
     )
-    conclude_reading(
-        options, loader.tally, loader.rejected, loader.paths, "events", anything_left=log is not None
-    )
+    conclude_reading(options, loader, "events", anything_left=log is not None)
     assert log is not None
     if 0 < (untimed := np.count_nonzero(log.events.times == NO_TIME)) < len(log):
         say(f"warning: {untimed:,} events have no timestamp; each follows the record before it")

@@ -108,9 +108,7 @@ def _labelled(options: SimulateOptions) -> Setup:
     assert options.labelled is not None and options.label_column is not None
     loader = Loader()
     table = read_labelled(options.labelled, options.label_column, options.reading, options.training, loader)
-    conclude_reading(
-        options, loader.tally, loader.rejected, loader.paths, "rows", anything_left=table is not None
-    )
+    conclude_reading(options, loader, "rows", anything_left=table is not None)
     assert table is not None
     rows, arms = len(table.labels), len(table.classes)
     if (options.rounds or 0) > rows:

@@ -14,8 +14,8 @@ from linucb.io.options import Training
 from linucb.options import Option, changed, texts
 from pipeline.commands.replay import read_log
 from pipeline.display.summary import show_summary
-from pipeline.display.terminal import print_table, printable, say
-from pipeline.experiment import print_verdict, progress_bar
+from pipeline.display.terminal import print_table, print_verdict, printable, say
+from pipeline.experiment import progress_bar
 from pipeline.options import options_of
 from pipeline.options.judging import TuneOptions
 
@@ -84,7 +84,9 @@ def _described(name: str, search: Search) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "none"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _reason(name: str, search: Search, chosen: Any, rivals: list[Any]) -> str:

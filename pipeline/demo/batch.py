@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from linucb import model_file
 from linucb.io.atomic import writing
+from linucb.io.store import ModelStore
 from pipeline.demo.shop import FEATURES, OFFERS, Shop
 from pipeline.display.model import show_arms
 from pipeline.display.summary import training_summary
@@ -59,7 +59,7 @@ def run(options: DemoOptions, folder: Path) -> None:
     if options.json:
         print_json(training_summary(training, tally) | rates)
         return
-    show_arms(model_file.load(model))
+    show_arms(ModelStore(model).load())
     print(
         f"\nThe log's click rate was {rates['logged_click_rate']:.1%}. The model's choices for "
         f"{len(chosen):,} new visitors would get {rates['click_rate']:.1%}; "

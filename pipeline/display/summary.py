@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from linucb.data.tally import Tally
-from pipeline.display.terminal import print_json, print_table, say
+from pipeline.display.terminal import print_json, print_table, say, warn
 from pipeline.options.learning import TrainOptions
 
 COUNTS = ("read", "learned", "duplicate", "out_of_range", "rejected", "stepped", "summed", "rebuilds")
@@ -15,23 +15,8 @@ REQUEST_COUNTS = (
     "requests_rejected",
     "unseen_categories",
 )
-REWARD_COUNTS = (
-    *(
-        f"rewards_{name}"
-        for name in (
-            "read",
-            "joined",
-            "duplicate",
-            "late",
-            "unmatched",
-            "out_of_range",
-            "rejected",
-            "other_arm",
-        )
-    ),
-    "defaulted",
-    "amended",
-)
+_OF_REWARDS = ("read", "joined", "duplicate", "late", "unmatched", "out_of_range", "rejected", "other_arm")
+REWARD_COUNTS = (*(f"rewards_{name}" for name in _OF_REWARDS), "defaulted", "amended")
 OTHER_ARM = (
     "some rewards name another arm than their decision's, and are credited to the decision's all the same. "
     "If several arms are shown at once, use --slots, since --top-k learns only the first"
@@ -55,8 +40,12 @@ def tell_notices(tally: Tally, kept: str) -> None:
     if counts["rewards_late"] > counts["rewards_joined"]:
         say("warning: most rewards came after the wait had ended; check --reward-wait and --time-unit")
     tally.warnings += [OTHER_ARM] if counts["rewards_other_arm"] else []
-    for warning in tally.warnings:
-        say(f"warning: {warning}")
+    warn(tally.warnings)
+
+
+def judging_counts(tally: Tally, *more: str, joining: bool) -> dict[str, Any]:
+    names = "read", "duplicate", "out_of_range", "rejected", *more, *(REWARD_COUNTS if joining else ())
+    return {name: tally.counts[name] for name in names}
 
 
 def learning_counts(tally: Tally, *, joining: bool, answering: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 from unicodedata import combining, east_asian_width
@@ -16,6 +17,11 @@ def say(message: str) -> None:
     print(f"linucb: {printable(message)}", file=sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
 def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
@@ -26,7 +32,7 @@ def cell(value: object) -> str:
 
 def _width(text: str) -> int:
     """In a terminal's cells: a Chinese character takes two, and an accent on its own none."""
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
@@ -43,6 +49,10 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
             gap + text if right else text + gap for text, gap, right in zip(row, gaps, numeric, strict=True)
         )
         print("  ".join(padded).rstrip())
+
+
+def print_verdict(verdict: str, reason: str) -> None:
+    print(textwrap.fill(printable(f"{verdict}: {reason}"), 100, break_on_hyphens=False))
 
 
 def print_json(value: Any) -> None:

@@ -4,22 +4,22 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any, TypeVar
 
 import apache_beam as beam
 
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
+from linucb.features.settings import Settings
 from linucb.io import output, storage
+from linucb.io.catalogue import open_catalogue
 from linucb.io.files import is_model
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.reader import check_spelled_alike
 from pipeline.display.progress import showing_progress
 from pipeline.display.summary import tell_notices
-from pipeline.display.terminal import say
+from pipeline.display.terminal import say, warn
 from pipeline.options.base import JobOptions, JoinOptions
 from pipeline.runners import launch
 from transforms import DropDuplicates, ReadRewards, WriteDecisions, WriteRejected
@@ -38,9 +38,16 @@ def rejected_path(options: JobOptions, main_output: str) -> str:
 class BatchJob:
     """A pipeline whose stages' side outputs are gathered, checked, and brought back to the launcher."""
 
-    def __init__(self, options: JobOptions, main_output: str) -> None:
+    def __init__(
+        self,
+        options: JobOptions,
+        main_output: str,
+        *,
+        new_model: str | None = None,
+        needs_events: bool = False,
+    ) -> None:
         """Rejected records, and the result on its way back, are kept beside `main_output`."""
-        self._options = options
+        self._options, self._new_model, self._needs_events = options, new_model, needs_events
         self.beam_options = launch.beam_options(options)
         with launch.plain_failures():
             self.pipeline = launch.new_pipeline(self.beam_options)
@@ -50,15 +57,17 @@ class BatchJob:
         self._rejected: list[PCollection] = []
         self._tallies: list[PCollection] = []
         self._warnings: list[str] = []
-        self._inputs: list[str] = list(
-            filter(None, [options.training.arm_features, options.training.catalogue])
-        )
+        self._inputs = [path for path in (options.training.arm_features, options.training.catalogue) if path]
+        self._checked: PCollection | None = None
+        self._decisions_written: PCollection | None = None
+        self.result: Any = None
 
-    def check_outputs(self, *, model: str | None = None) -> None:
+    def check_outputs(self) -> None:
         """Refuse an output that cannot be written, or that would replace an input, another output or a model.
 
-        The `model` to be written may replace a model, and nothing else.
+        The new model may replace a model, and nothing else.
         """
+        model = self._new_model
         # A model that lies in a folder of events is not one of them.
         inputs = [path for path in self._inputs if path != model or not is_model(path)]
         inputs += [] if model else [self._options.model]
@@ -81,14 +90,14 @@ class BatchJob:
 
     def read(self, log: ReadLog) -> Any:
         """Its warnings are told now, while the run can still be stopped, and again in the JSON result."""
-        for warning in log.warnings:
-            say(f"warning: {warning}")
+        warn(log.warnings)
         self._warnings += log.warnings
         self._inputs += log.listing.paths
         return self.watch(self.pipeline | log)
 
     def watch(self, stage: _Stage) -> _Stage:
         """Note the stage's `rejected` and `tally` outputs."""
+        assert self._checked is None, "the counts have already been summed"
         self._tallies.append(stage.tally)  # type: ignore[attr-defined]
         if (rejected := getattr(stage, "rejected", None)) is not None:
             self._rejected.append(rejected)
@@ -109,36 +118,52 @@ class BatchJob:
         blocks = self.read(rewarding).blocks
         return self.watch(events | join_by(rules, blocks, shards=shards_for(read.listing.size), **more))
 
-    def check(self, *, needs_events: bool = False) -> PCollection:
+    def scoring(self, settings: Settings) -> dict[str, Any]:
+        """What `ScoreRequests` is to offer and to report."""
+        options = self._options
+        catalogue = open_catalogue(options.training, settings, options.reading)
+        return {"top_k": options.top_k, "slots": options.training.slots, "catalogue": catalogue}
+
+    def _check(self) -> PCollection:
         """Write the rejected records and give the one total `Tally`, or fail. Outputs wait for this."""
+        if self._checked is not None:
+            return self._checked
         writer = WriteRejected(self.rejected_path, always=self._options.rejected is not None)
         self._drafts.append(writer.staging)
         written = self._rejected | "All rejected" >> beam.Flatten() | writer
-        return (
+        self._checked = (
             self._tallies
             | "All tallies" >> beam.Flatten()
             | "Sum tallies" >> beam.CombineGlobally(Tally.merged)
-            | "Check" >> beam.Map(_check, side_list(written), self._options.max_rejected, needs_events)
+            | "Check"
+            >> beam.Map(_check_counts, side_list(written), self._options.max_rejected, self._needs_events)
         )
+        return self._checked
 
-    def write_decisions(self, decisions: PCollection, after: PCollection) -> PCollection:
+    def write_decisions(self, decisions: PCollection) -> None:
         assert self._options.output is not None
-        writer = WriteDecisions(self._options.output, shards=self._options.shards, after=after)
+        writer = WriteDecisions(self._options.output, shards=self._options.shards, after=self._check())
         self._drafts.append(writer.staging)
-        return decisions | writer
+        self._decisions_written = decisions | writer
 
-    def run(
-        self, tallies: Sequence[PCollection], result: Any = None, after: Any = None
-    ) -> tuple[Tally, Any] | None:
-        """Run to the end. Gives the sum of the `tallies` and the one JSON value in `result`, if any.
+    def ready(self) -> PCollection:
+        """Complete once the counts have passed their check, and any decisions are written."""
+        return self._check() if self._decisions_written is None else self._decisions_written
 
-        None where the job is only built, or handed to a service that runs it later.
+    def run(self, *tallies: PCollection, result: PCollection | None = None) -> Tally | None:
+        """Run to the end. Gives the job's counts, with those of the outputs' `tallies`.
+
+        The one JSON value in `result` becomes `self.result`. Gives None where the job is only built, or
+        handed to a service that runs it later.
         """
-        every = tallies | "Final tallies" >> beam.Flatten()
+        self.check_outputs()
+        every = [self._check(), *tallies] | "Final tallies" >> beam.Flatten()
         once = self.pipeline | "At the end" >> beam.Impulse()
         awaited = not launch.only_builds(self.beam_options)
         path = self._result_path if awaited else None
-        once | "Send result" >> beam.Map(_send, path, *map(side_list, (every, result, after)))
+        once | "Send result" >> beam.Map(
+            _send, path, *map(side_list, (every, result, self._decisions_written))
+        )
         if not awaited:
             with launch.plain_failures():
                 self.pipeline.run()
@@ -147,14 +172,14 @@ class BatchJob:
         try:
             with launch.plain_failures(), showing_progress(self._options.command):
                 _finish(self.pipeline.run())
-            fields, value = json.loads(storage.read_bytes(self._result_path))
+            fields, self.result = json.loads(storage.read_bytes(self._result_path))
         finally:
             for draft in self._drafts:
                 storage.remove(draft)
         tally = Tally(**fields | {"counts": Counter(fields["counts"])})
         tell_notices(tally, f"all are in {self.rejected_path}")
         tally.warnings += self._warnings
-        return tally, value
+        return tally
 
 
 def _finish(running: Any) -> None:
@@ -167,7 +192,7 @@ def _finish(running: Any) -> None:
         raise
 
 
-def _check(tally: Any, written: Any, max_rejected: float, needs_events: bool) -> Any:
+def _check_counts(tally: Any, written: Any, max_rejected: float, needs_events: bool) -> Any:
     kept = f"all are in {written[0]}" if written else ""
     tally.check(max_rejected, kept)
     if needs_events and not tally.counts["learned"]:
@@ -182,7 +207,4 @@ def _send(_: Any, path: Any, tallies: Any, result: Any, after: Any) -> None:
         for notice in [*tally.skipped, *tally.warnings, *tally.examples.items()]:
             logging.warning("linucb: %s", notice)
         return
-    fields = asdict(Tally(Counter(), tally.skipped, tally.warnings, tally.examples)) | {
-        "counts": tally.counts
-    }
-    storage.replace(path, json.dumps([fields, next(iter(result), None)]).encode())
+    storage.replace(path, json.dumps([vars(tally), next(iter(result), None)]).encode())

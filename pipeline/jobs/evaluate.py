@@ -23,25 +23,32 @@ def evaluate(options: EvaluateOptions) -> tuple[Tally, Any] | None:
     # A name of its own, or this job would replace the records that training rejected.
     stem, extension = os.path.splitext(options.model)
     job = BatchJob(options, f"{stem}.evaluate{extension or '.avro'}")
-    judged, kind = _opened(options, job, options.model, "ReadModel")
-    if options.baseline:
-        baseline, its_kind = _opened(options, job, options.baseline, "ReadBaseline")
-        other = Baseline(its_kind, baseline.settings, frozenset(baseline.inputs))
-        kind = PairedKind(**vars(kind), inputs=frozenset(judged.inputs), baseline=other)
-        judged = judged._replace(baseline=baseline)
-    log, trained = Log(options.log, kind, options.reading), [i for one in judged.both() for i in one.inputs]
-    read = ReadLog(log, tuple if options.baseline else Logged, judged.settings, trained=trained)
+
+    judged, kind = _read_models(options, job)
+    trained = [learned for model in judged.both() for learned in model.inputs]
+    block_type = tuple if options.baseline else Logged
+    read = ReadLog(Log(options.log, kind, options.reading), block_type, judged.settings, trained=trained)
     scored = job.read(read).blocks | ScoreLog(judged)
     events = job.rewarded(scored.events, read, options)
-    evaluated = job.watch(
-        events | EvaluatePolicy(judged, scored.evidence, clip=options.clip, slots=options.training.slots)
-    )
+    evaluator = EvaluatePolicy(judged, scored.evidence, clip=options.clip, slots=options.training.slots)
+    evaluated = job.watch(events | evaluator)
 
-    job.check_outputs()
-    return job.run([job.check()], evaluated.result)
+    tally = job.run(result=evaluated.result)
+    return (tally, job.result) if tally else None
 
 
-def _opened(options: EvaluateOptions, job: BatchJob, path: str, label: str) -> tuple[Judged, ChoiceKind]:
+def _read_models(options: EvaluateOptions, job: BatchJob) -> tuple[Judged, ChoiceKind]:
+    """The model, with any baseline, and how the log is read for them."""
+    judged, kind = _read_model(options, job, options.model, "ReadModel")
+    if not options.baseline:
+        return judged, kind
+    baseline, its_kind = _read_model(options, job, options.baseline, "ReadBaseline")
+    other = Baseline(its_kind, baseline.settings, frozenset(baseline.inputs))
+    paired = PairedKind(**vars(kind), inputs=frozenset(judged.inputs), baseline=other)
+    return judged._replace(baseline=baseline), paired
+
+
+def _read_model(options: EvaluateOptions, job: BatchJob, path: str, label: str) -> tuple[Judged, ChoiceKind]:
     stored = ReadModel(path, with_inputs=True)
     model, snapshots = stored.model, (job.pipeline | label >> stored).snapshots
     catalogue = open_catalogue(options.training, model.settings, options.reading, keep=False)

@@ -17,7 +17,6 @@ from linucb.data.limits import MAX_RECORD_BYTES
 from linucb.data.values import UNNAMED, plain_name
 from linucb.errors import LinUCBError
 from linucb.io.formats import text
-from linucb.io.formats.dialect import delimiter_of as delimiter_of
 from linucb.io.formats.dialect import sniffed
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, are_decisions, check_column_count

@@ -1,0 +1,99 @@
+"""What a batch that writes a model does around its transforms: resuming, hot arms, notices and checks."""
+
+from typing import Any, NamedTuple
+
+from linucb.features.changes import dropped_features
+from linucb.io.parsing.resumed import changes
+from linucb.io.store import ModelStore
+from linucb.stream.checkpoint import refuse_if_streaming
+from pipeline.display.terminal import say
+from pipeline.jobs.batch import BatchJob
+from pipeline.options.learning import TrainOptions
+from pipeline.runners.launch import worker_count
+from transforms import ReadEvents, ReadRequests
+from transforms.base import PCollection
+from transforms.learn import hot_arms
+from transforms.read import EventLog
+from transforms.resuming import CheckRewardRate, PackCarried, continued
+
+
+class Joined(NamedTuple):
+    events: PCollection
+    amendments: PCollection | None = None  # of the events that the resumed model has learned
+    carried: PCollection | None = None  # the joins that stay open, for the model to keep
+
+
+class LearningJob(BatchJob):
+    def __init__(self, options: TrainOptions) -> None:
+        store = ModelStore(options.model)
+        super().__init__(options, store.path, new_model=store.path, needs_events=not options.resume)
+        self._train = options
+        self.check_outputs()  # also before the log is looked at, which takes a while
+        refuse_if_streaming(store.path)
+        self._digest = store.digest()  # before the resumed model is read, which may be the same file
+        self._read = ReadEvents(
+            options.events,
+            options.reading,
+            options.training,
+            resume=options.resume,
+            decisions=options.is_joining,
+            with_ids=options.dedup,
+        )
+        self._resumed = self._read.resumed
+        self.settings = self._read.settings
+
+    def read_events(self) -> EventLog:
+        log: EventLog = self.read(self._read)
+        if self._resumed:
+            for notice in changes(self._resumed.settings, self.settings, self._train.training):
+                say(notice)
+        if self.settings.layout.crossed and not self.settings.layout.visitor:
+            fields = ", ".join(f"{name!r:.40}" for name in self._read.visitor[:20]) or "none"
+            say(f"the visitor's features are {fields}; --features chooses among them")
+        return log
+
+    def join_rewards(self, log: EventLog) -> Joined:
+        """The events with their rewards, whose mean is checked against the resumed model's."""
+        options = self._train
+        if options.join:
+            earlier = continued(self.pipeline, options.resume, self._resumed, log.settings)
+            outputs = self.joined(log.events, self._read, options, continued=earlier)
+            carried = self.watch(outputs.carried | PackCarried(options.join.wait)).text
+            joined = Joined(outputs.events, None if earlier.carried is None else outputs.amendments, carried)
+        else:
+            joined = Joined(self.rewarded(log.events, self._read, options))
+        if self._resumed:
+            check = CheckRewardRate(self._resumed, options.default_reward, options.min_reward_ratio)
+            self.watch(joined.events | check)
+        return joined
+
+    def read_requests(self, paths: list[str], settings: Any) -> PCollection:
+        reading, paged = self._train.reading.at_any_time(), bool(self._train.training.slots)
+        return self.read(ReadRequests(paths, settings, reading, known=self.settings, paged=paged)).blocks
+
+    def learning(self) -> dict[str, Any]:
+        """How `LearnArms` is to spread its work over this job's workers."""
+        workers, learn = worker_count(self.beam_options), self._train.learn
+        if workers == 1:
+            return {"learn": learn}
+        hot = self._hot_arms(workers) if learn == "auto" and not self.settings.layout.crossed else []
+        return {"learn": learn, "hot": hot, "shards": 2 * workers}
+
+    def _hot_arms(self, workers: int) -> list[str]:
+        hot = hot_arms(self._read.sampled_arms(), workers)
+        if hot:
+            names = ", ".join(f"{arm!r:.40}" for arm in hot[:5]) + ", ..." * (len(hot) > 5)
+            say(
+                f"the events of {names} are summed before the shuffle, since so hot a key would hold back "
+                f"{workers} workers; --learn per-event steps through them"
+            )
+        return hot
+
+    def saving(self) -> dict[str, Any]:
+        """When `WriteModel` may replace the file, and whether it keeps the old one."""
+        return {
+            "after": self.ready(),
+            "expected": self._digest,
+            "keep": self._train.keep_models,
+            "keep_replaced": bool(self._resumed and dropped_features(self._resumed.settings, self.settings)),
+        }

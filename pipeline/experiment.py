@@ -12,8 +12,9 @@ from tqdm import tqdm
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
 from linucb.policy.policy import POLICIES, EpsilonGreedy, Policy, Random, make_policy
+from linucb.report.text import cell
 from pipeline.display.summary import tell_notices
-from pipeline.display.terminal import cell, say
+from pipeline.display.terminal import say
 from pipeline.options.base import LogOptions
 from pipeline.options.judging import Comparison
 

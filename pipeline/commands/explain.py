@@ -21,7 +21,8 @@ from linucb.io.reader import Log, Parsed, Reader
 from linucb.io.store import ModelStore
 from linucb.policy.explanation import Explanation, explain
 from linucb.policy.scorer import Scorer
-from pipeline.display.terminal import cell, print_json, print_table, printable, say
+from linucb.report.text import cell, printable
+from pipeline.display.terminal import print_json, print_table, say
 from pipeline.experiment import conclude_reading
 from pipeline.options.choosing import ExplainOptions
 

@@ -19,7 +19,8 @@ from linucb.evaluation.simulation import (
     play,
 )
 from linucb.model.model import check_arm_count
-from pipeline.display.terminal import cell, print_json, print_table, say
+from linucb.report.text import cell
+from pipeline.display.terminal import print_json, print_table, say
 from pipeline.experiment import (
     check_output,
     compared,

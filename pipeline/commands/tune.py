@@ -12,9 +12,10 @@ from linucb.evaluation.tuning import Search, Tuner, Tuning
 from linucb.evaluation.verdict import CANNOT_TELL, side
 from linucb.io.options import Training
 from linucb.options import Option, changed, texts
+from linucb.report.text import printable
 from pipeline.commands.replay import read_log
 from pipeline.display.summary import show_summary
-from pipeline.display.terminal import print_table, print_verdict, printable, say
+from pipeline.display.terminal import print_table, print_verdict, say
 from pipeline.experiment import progress_bar
 from pipeline.options import options_of
 from pipeline.options.judging import TuneOptions

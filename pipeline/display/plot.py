@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from linucb.data.arrays import Floats, Ints
 from linucb.evaluation.simulation import margin
-from pipeline.display.terminal import cell, printable
+from linucb.report.text import cell, printable
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")

@@ -1,5 +1,0 @@
-"""Moved to `pipeline.options.learning`."""
-
-from pipeline.options.learning import BROKER_OPTIONS
-
-__all__ = ["BROKER_OPTIONS"]

@@ -54,26 +54,21 @@ class WriteModel(Stage):
         keep_replaced: bool = False,
     ) -> None:
         super().__init__()
-        self._restored, self._catalogue = restored, catalogue
-        self._carried, self._keep_replaced = carried, keep_replaced or bool(keep)
         self._store = ModelStore(path)
-        self._settings, self._inputs, self._after, self._expected = settings, inputs, after, expected
-        self._interval, self._keep, self._initial = as_duration(interval), keep, initial
+        self._settings = settings
+        self._inputs = inputs
+        self._carried = carried
+        self._after = after
+        self._expected = expected
+        self._keep = keep if keep or keep_replaced else None
+        self._refresh = _RefreshModel(
+            self._store, settings, as_duration(interval), keep, initial, restored, catalogue
+        )
 
     def expand(self, snapshots: PCollection) -> PCollection:
         if is_streaming(snapshots):
-            writer = _RefreshModel(
-                self._store,
-                self._settings,
-                self._interval,
-                self._keep,
-                self._initial,
-                self._restored,
-                self._catalogue,
-            )
-            return keyed(snapshots | "To one key" >> beam.Map(_one_key), int) | "Refresh" >> beam.ParDo(
-                writer
-            )
+            on_one_key = keyed(snapshots | "To one key" >> beam.Map(_one_key), int)
+            return on_one_key | "Refresh" >> beam.ParDo(self._refresh)
         return once(snapshots) | "Write" >> beam.Map(
             _write_model,
             self._store,
@@ -82,7 +77,7 @@ class WriteModel(Stage):
             beam.pvalue.AsIter(snapshots),
             side_list(self._inputs),
             side_list(self._carried),
-            self._keep if self._keep_replaced else None,
+            self._keep,
             side_list(self._after),
         )
 

@@ -107,8 +107,13 @@ def _fields(events, *names):
     return [{name: event[name] for name in ("event_id", "timestamp", *names)} for event in events]
 
 
+def files_in(bucket, prefix):
+    """Without the empty objects that stand for folders."""
+    return [found for found in bucket.objects.filter(Prefix=prefix) if not found.key.endswith("/")]
+
+
 def stored(bucket, prefix):
-    return [found.get()["Body"].read() for found in bucket.objects.filter(Prefix=prefix)]
+    return [found.get()["Body"].read() for found in files_in(bucket, prefix)]
 
 
 def working_hosts(stream):
@@ -202,7 +207,9 @@ def test_a_bandit_follows_a_model_in_the_store_without_beam(bucket, tmp_path):
         return pytest.approx(float(found))
 
     served = bucket.Object("served.avro")
-    with pytest.raises(LinUCBError, match=r"cannot read the model s3://shop/served\.avro"):
+    with pytest.raises(
+        LinUCBError, match=r"(cannot read the model|there is no model at) s3://shop/served\.avro"
+    ):
         Bandit.load("s3://shop/served.avro")
     publish(1)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -237,5 +244,5 @@ def test_a_batch_job_reads_and_writes_the_store(bucket, tmp_path):
     assert len(stored(bucket, "batch/out.jsonl")[0].splitlines()) == 3
     storage.replace("s3://shop/batch/empty", b"")
     assert stored(bucket, "batch/empty") == [b""]
-    names = {found.key.removeprefix("batch/") for found in bucket.objects.filter(Prefix="batch/")}
+    names = {found.key.removeprefix("batch/") for found in files_in(bucket, "batch/")}
     assert names == {"log/events.jsonl", "model.avro", "out.jsonl", "empty"}

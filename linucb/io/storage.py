@@ -1,4 +1,4 @@
-"""Reading and replacing files, on a local disk or in an object store."""
+"""Reading, replacing and watching files, on a local disk or in an object store."""
 
 import io
 import os
@@ -14,10 +14,8 @@ from typing import IO, Any
 
 from xxhash import xxh3_128_hexdigest
 
-from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import atomic
-from linucb.model.model import Model
 
 ABSENT = "absent"  # the digest of a file that is not there
 _STORES = ("s3://", "gs://")
@@ -110,17 +108,6 @@ def read_bytes(path: str) -> bytes:
 def is_empty(path: str) -> bool:
     with reaching(path), open_file(path) as file:
         return not file.read(1)
-
-
-def read_model(path: str) -> Model:
-    if not exists(path):
-        raise UsageError(f"there is no model at {path}")
-    return model_file.read(read_bytes(path), path)
-
-
-def read_header(path: str) -> model_file.Header:
-    with reaching(path), open_file(path) as file:
-        return model_file.read_header(file, path)
 
 
 def digest(path: str) -> str:

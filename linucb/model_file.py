@@ -23,7 +23,7 @@ from linucb.model.ledger import Ledger
 from linucb.model.model import Model
 from linucb.model.snapshot import Snapshot
 
-FORMAT = 2  # the newest
+FORMAT = 2
 _TRIANGLE = "upper triangle, row by row, as little-endian float64"
 _SCHEMA = {
     "type": "record",
@@ -41,15 +41,6 @@ _SCHEMA = {
         {"name": "checksum", "type": "string"},
     ],
 }
-
-
-def format_of(model: Model) -> int:
-    """The oldest that can hold the model, so that servers on an earlier release go on reading it."""
-    return _format(model.settings)
-
-
-def _format(settings: Settings) -> int:
-    return 1 if settings.fits_format_1 else 2
 
 
 def write(model: Model, file: IO[bytes]) -> None:
@@ -71,7 +62,7 @@ def _write(
 ) -> None:
     header = json.dumps({"settings": replace(settings, rewards={}).to_json()} | facts)
     metadata = {
-        "linucb.format": str(_format(settings)),
+        "linucb.format": str(FORMAT),
         "linucb.model": header,
         "linucb.checksum": _digest(header),
     } | ({"linucb.carried": carried} if carried else {})
@@ -185,7 +176,7 @@ def _from_record(record: dict[str, Any], settings: Settings) -> Snapshot:
     newest = NO_TIME if record["newest"] is None else record["newest"]
     triangle = unpack_triangle(_floats(record["ledger"]))
     ledger = Ledger(triangle, record["count"], record["weight"], record["reward_sum"], newest)
-    if settings.hybrid or settings.half_life:
+    if settings.shared_count or settings.half_life:
         # The file shows θ with β and the common age applied; a snapshot holds it without them.
         return Snapshot.from_ledger(record["arm"], ledger, settings)
     a_inv = unpack_triangle(_floats(record["a_inv"]), symmetric=True)

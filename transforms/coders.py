@@ -12,7 +12,7 @@ import polars as pl
 from linucb.data.decisions import Choices, Rating
 from linucb.data.events import Events
 from linucb.data.rejected import Rejected
-from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.requests import Candidates, FreshIds, Requests
 from linucb.data.tally import Tally
 from linucb.io.formats.json_columns import JsonRecords
 from linucb.io.formats.table import Table
@@ -64,8 +64,6 @@ def _plain(value: Any) -> tuple[Any, ...]:
         return "json", value.values
     if kind is Counter:
         return "counter", dict(value)
-    if kind is Offer:
-        return "offer", tuple(value)
     if kind in (list, tuple) and value and isinstance(value[0], list | tuple):
         return "list", [_plain(item) for item in value]
     return "", value
@@ -79,8 +77,6 @@ def _restored(tag: str, data: Any) -> Any:
             return np.frombuffer(data[2], data[0]).reshape(data[1])
         case "frame":
             return pl.read_ipc(io.BytesIO(data))
-        case "offer":
-            return Offer(*data)
         case "ids":
             return FreshIds(*data)
         case "json":

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-import numpy as np
 
 from linucb.data.events import Events
 from linucb.data.inputs import Input
@@ -40,7 +39,7 @@ class Judged(NamedTuple):
 
 
 class ScoredLog(NamedTuple):
-    events: PCollection  # blocks of `Events`, whose contexts are the numbers of `Target.annotate`
+    events: PCollection  # blocks of `Events`, with the notes of `Target.annotate`
     evidence: PCollection  # which arms the policy wants
 
 
@@ -100,8 +99,9 @@ class _WithTargets(beam.DoFn):
                 Model(one.settings, arms),
                 one.policy,
                 min((known.since for known in one.inputs), default=NO_TIME),
+                name,
             )
-            for one, arms in zip(self.models, snapshots, strict=True)
+            for one, arms, name in zip(self.models, snapshots, ("model", "baseline"), strict=False)
         ]
         return self._targets
 
@@ -122,7 +122,7 @@ class _Score(_WithTargets):
                 )
             )
             for other, evidence in others:
-                events = replace(events, contexts=np.hstack([events.contexts, other.contexts]))
+                events = replace(events, notes={**events.notes, **other.notes})
                 wanted.baseline = evidence
             yield events
             yield beam.pvalue.TaggedOutput("evidence", wanted)
@@ -149,13 +149,11 @@ class _Judge(_WithTargets):
         if evidence.sums is None:
             return
         targets, overlaps, results = self.targets(snapshots), [], []
-        for name, target, own in zip(
-            ("model", "baseline"), targets, (evidence, evidence.baseline), strict=False
-        ):
+        for target, own in zip(targets, (evidence, evidence.baseline), strict=False):
             overlap, newest = target.memory.overlap(own), target.model.newest
             if own.backdated and not overlap.certain:
                 warning = (
-                    f"{own.backdated:,} events are no later than the {name}'s newest, {format_time(newest)}. "
+                    f"{own.backdated:,} events are no later than the {target.name}'s newest, {format_time(newest)}. "
                     "If it was trained on them, the estimates flatter it; the verdict allows for that"
                 )
                 yield beam.pvalue.TaggedOutput(TALLY, Tally(warnings=[warning]))

@@ -19,8 +19,8 @@ from linucb.data.events import Events
 from linucb.data.times import Duration, as_duration, now
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
+from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger
-from linucb.model.model import dealt_to_shards
 from linucb.model.snapshot import Snapshot
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, side, use_one_blas_thread
@@ -117,16 +117,15 @@ def _key_snapshot(snapshot: Any) -> Any:
 
 
 def _amendments_by_arm(amendment: Any, settings: Any) -> Iterator[Any]:
-    events = dealt_to_shards(amendment.events) if settings.layout.crossed else amendment.events
+    events = learner_of(settings).keyed(amendment.events)
     for code, rows in groups(events.codes):
         yield events.names[code], (events.take(rows).to_bytes(), amendment.rewards[rows].tolist())
 
 
 def _amended(snapshot: Any, amendments: Any, settings: Any) -> Any:
-    ledger = snapshot.ledger
     for events, rewards in amendments[snapshot.arm]:
-        ledger = ledger.amended(Events.from_bytes(events), np.array(rewards), settings.half_life)
-    return snapshot if ledger is snapshot.ledger else Snapshot.from_ledger(snapshot.arm, ledger, settings)
+        snapshot = learner_of(settings).amend(snapshot, Events.from_bytes(events), np.array(rewards))
+    return snapshot
 
 
 def _arm_and_count(snapshot: Any) -> Any:
@@ -155,16 +154,16 @@ class _KeyByArm(LeanDoFn):
 
     def process(self, events: Any, settings: Any) -> Iterator[Any]:
         self._settings: Settings = settings
-        if events.contexts.shape[1] != settings.layout.dimension:
+        if events.contexts.shape[1] != settings.encoder.dimension:
             raise UsageError(
                 f"these events have {events.contexts.shape[1]} features, "
-                f"and the model has {settings.layout.dimension}"
+                f"and the model has {settings.encoder.dimension}"
             )
-        events = dealt_to_shards(events, self._shards) if settings.layout.crossed else events
+        events = learner_of(settings).keyed(events, self._shards)
         self._blocks.append(events)
         self._waiting += len(events)
         self._arms.update(events.names)
-        arms, dimension = len(self._arms), settings.layout.dimension
+        arms, dimension = len(self._arms), settings.encoder.dimension
         room = max(_BUFFER_NUMBERS, arms * dimension**2) // (dimension + 4)  # or what the ledgers take anyway
         if self._streaming or self._waiting >= min(_EVENTS_PER_ARM * max(16, arms), room):
             yield from self._split()
@@ -181,7 +180,7 @@ class _KeyByArm(LeanDoFn):
             if self._summed is not None and arm not in self._summed:
                 yield arm, block
             else:
-                ledger = self._ledgers.get(arm) or Ledger.empty(settings.layout.dimension)
+                ledger = self._ledgers.get(arm) or Ledger.empty(settings.encoder.dimension)
                 self._ledgers[arm] = ledger.add(block, settings.half_life)
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -218,28 +217,28 @@ class _LearnArm(LeanDoFn):
     ) -> Iterator[Any]:
         use_one_blas_thread()
         arm, news = element
-        stored = state.read()
+        learner, stored = learner_of(settings), state.read()
         if stored:
             snapshot = self._origin.revisions.snapshot(stored)
-        elif self._origin.first and not resumed.read():  # an arm that has since retired starts afresh
+        elif self._origin.first and not resumed.read():  # an arm that has since expired starts afresh
             snapshot = self._origin.arm(arm) or Snapshot.unseen(arm, settings)
             resumed.write(True)
         else:
             snapshot = next(iter(() if start is None else start[arm]), None) or Snapshot.unseen(arm, settings)
         if isinstance(news, Events):
-            snapshot, counts = snapshot.step(news, settings)
+            snapshot, counts = learner.step(snapshot, news)
             yield from report({"learned": len(news), **counts})
         elif isinstance(news, Ledger):
-            snapshot = snapshot.merge(news, settings)
+            snapshot = learner.merge(snapshot, news)
             yield from report({"learned": news.count, "summed": news.count})
-        elif news.retired:
+        elif news.expired:
             if news.version > snapshot.version and snapshot.count:
-                yield from self._retire(state, snapshot)
+                yield from self._expire(state, snapshot)
             return
         elif resumed.read():  # a job restored from a savepoint may send its resumed model again
             return
         else:
-            snapshot = snapshot.merge(news.ledger, settings) if stored else news
+            snapshot = learner.merge(snapshot, news.ledger) if stored else news
             resumed.write(True)
         state.write(self._origin.revisions.pack(snapshot))
 
@@ -278,14 +277,14 @@ class _LearnArm(LeanDoFn):
     ) -> Iterator[Any]:
         # A drain fires every timer, also those whose time has not come.
         if timestamp.micros <= now() and (stored := state.read()):
-            yield from self._retire(state, self._origin.revisions.snapshot(stored))
+            yield from self._expire(state, self._origin.revisions.snapshot(stored))
 
     def _publish(self, state: Any, unpublished: Any) -> Iterator[Any]:
         if unpublished.read() and (stored := state.read()):
             yield beam.pvalue.TaggedOutput(SNAPSHOTS, self._origin.revisions.snapshot(stored))
         unpublished.clear()
 
-    def _retire(self, state: Any, snapshot: Snapshot) -> Iterator[Any]:
+    def _expire(self, state: Any, snapshot: Snapshot) -> Iterator[Any]:
         state.clear()
-        yield beam.pvalue.TaggedOutput(SNAPSHOTS, replace(snapshot, retired=True))
+        yield beam.pvalue.TaggedOutput(SNAPSHOTS, replace(snapshot, expired=True))
         yield from report({"retired": 1})

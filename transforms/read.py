@@ -10,7 +10,6 @@ import numpy as np
 from linucb.data.events import Events
 from linucb.data.inputs import Input
 from linucb.data.tally import Tally
-from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.features.statistics import Statistics, completed
 from linucb.io import files
@@ -20,7 +19,8 @@ from linucb.io.kinds import EventKind, Kind, RequestKind, RewardKind
 from linucb.io.listing import Paths
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.parser import RequestBlock
-from linucb.io.parsing.schema import infer_settings, visitor_names
+from linucb.io.parsing.schema import infer_settings
+from linucb.io.parsing.terms import asked_terms
 from linucb.io.reader import Log, Planner, Reader
 from linucb.join.rules import Rewards
 from linucb.model.model import check_arm_count
@@ -33,7 +33,7 @@ from transforms.reporting import TALLY, report, reporting
 class EventLog(NamedTuple):
     events: PCollection  # blocks of `Events`
     settings: Any  # `Settings`, or a collection of the one that a first pass over the events finds
-    resumed: PCollection | None  # the `Snapshot`s of the resumed model, in the layout of `settings`
+    resumed: PCollection | None  # the `Snapshot`s of the resumed model, with the features of `settings`
     inputs: PCollection  # every `Input` that the model will have learned
     rejected: PCollection
     tally: PCollection
@@ -65,7 +65,7 @@ class ReadLog(Stage):
         self._planner = Planner(log.kind, log.reading, trained=trained)
         known = settings if isinstance(settings, Settings) else known
         self.warnings = log.check(known) if known else []
-        self.first_ids = log.first_ids(known or Settings(Layout())) if log.kind.is_joined else []
+        self.first_ids = log.first_ids(known or Settings()) if log.kind.is_joined else []
 
     def expand(self, begin: Any) -> Any:
         splits, tallies = self._plan(begin)
@@ -108,7 +108,7 @@ class _Parse(beam.DoFn):
                 if found.length == split.content.length:
                     yield beam.pvalue.TaggedOutput("inputs", found)
                 continue
-            if isinstance(found.block, Events) and not (settings.arm_ttl or settings.layout.crossed):
+            if isinstance(found.block, Events) and not (settings.arm_ttl or settings.shared_only):
                 self._count_arms(found.block)
             if found.block is not None:
                 yield found.block
@@ -171,20 +171,18 @@ class ReadEvents(ReadLog):
         log = Log(paths, kind, reading)
         if not model:
             log.refuse_if_empty("events")
-        log.look_for([*training.features, *training.categorical, *training.hashed] if not model else ())
+        log.look_for([] if model else [term.field for term in asked_terms(training)])
         settings = infer_settings(training, reading, log.sample, model.settings if model else None)
-        catalogue = (
-            open_catalogue(training, settings, reading, keep=False) if settings.layout.crossed else None
-        )
+        catalogue = open_catalogue(training, settings, reading, keep=False) if settings.shared_only else None
         log.kind = replace(kind, catalogue=catalogue)
         super().__init__(log, Events, settings)
         self._planner = Planner(
             EventKind(decisions, with_ids, catalogue=catalogue), reading, model.inputs if model else ()
         )
-        self.visitor = visitor_names(log.sample, settings, reading)
+        self.visitor = log.visitor_fields(settings)
         self._standardize = training.standardize and model is None
         # Ids given as arms are refused now, since learning them up to the limit would take minutes.
-        unlimited = settings.arm_ttl or settings.layout.crossed or reading.has_range
+        unlimited = settings.arm_ttl or settings.shared_only or reading.has_range
         if not unlimited and self._arms_keep_coming(log.sample):
             self._arms_keep_coming(files.tables(self.listing.paths, reading))
 
@@ -212,7 +210,7 @@ class ReadEvents(ReadLog):
 
     def expand(self, begin: Any) -> EventLog:
         (splits, tallies), settings = self._plan(begin), self.settings
-        if settings.layout.needs_a_look or self._standardize:
+        if settings.encoder.needs_a_look or self._standardize:
             settings = (
                 splits
                 | "Measure"
@@ -220,7 +218,7 @@ class ReadEvents(ReadLog):
                     _measure, Reader(self._planner.kind, settings, self._planner.reading), self._standardize
                 )
                 | "Merge statistics" >> beam.CombineGlobally(Statistics.merged)
-                | "Complete layout" >> beam.Map(_complete, settings, self._standardize)
+                | "Complete the encoder" >> beam.Map(_complete, settings, self._standardize)
             )
         read = self._parse(splits, settings)
         inputs, resumed = read.inputs, None

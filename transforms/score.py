@@ -11,12 +11,12 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 
 from linucb.data.rejected import Rejected
 from linucb.errors import UsageError
-from linucb.features.catalogue import Catalogue
-from linucb.features.settings import Settings
+from linucb.features.settings import Catalogue, Settings
 from linucb.io.catalogue import CatalogueFile
-from linucb.io.parsing.decisions import DecisionBlock, with_visitors
+from linucb.io.parsing.decisions import DecisionBlock, with_control_keys
 from linucb.io.parsing.parser import RequestBlock
 from linucb.model.model import Model
+from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.snapshot import Snapshot
 from linucb.policy.policy import Policy, make_policy
 from linucb.policy.scorer import Scorer
@@ -90,30 +90,33 @@ class _Choosing(NamedTuple):
     def offered(self) -> Catalogue | None:
         return self.catalogue.current() if self.catalogue else None
 
-    def answer(self, block: RequestBlock, scorer: Scorer) -> Iterator[Any]:
+    def answer(self, block: RequestBlock, posterior: Posterior) -> Iterator[Any]:
         use_one_blas_thread()
-        rejected, answerable = [], scorer.answerable(block.requests, self.policy)[1]
+        scorer = Scorer(posterior, self.policy)
+        rejected, answerable = [], scorer.answerable(block.requests)
         if len(rows := np.flatnonzero(~answerable)):
-            why = scorer.why_unanswerable(self.policy)
+            why = str(scorer.refusal())
             refused = zip(block.table.sources(rows), block.table.take(rows).to_records(), strict=True)
             rejected = [Rejected("no_candidates", why, source, record) for source, record in refused]
             block = block.take(np.flatnonzero(answerable))
         counts = {"decisions": len(block.requests), "requests_rejected": len(rejected)}
         if len(block.requests):
-            block = with_visitors(block, self.policy.control)
-            counts["without_control_key"] = (block.requests.visitors or ()).count(None)
-            yield DecisionBlock(block, scorer.choose(block.requests, self.policy, self.top_k, self.slots))
+            block = with_control_keys(block, self.policy.control)
+            counts["without_control_key"] = (block.requests.control_keys or ()).count(None)
+            yield DecisionBlock(block, scorer.choose(block.requests, self.top_k, self.slots))
         yield from report(counts, rejected)
 
 
 class _Score(beam.DoFn):
     def __init__(self, choosing: _Choosing) -> None:
         self._choosing = choosing
-        self._scorer: Scorer | None = None
+        self._posterior: Posterior | None = None
 
     def process(self, block: Any, snapshots: Any, settings: Any) -> Iterator[Any]:
-        self._scorer = self._scorer or Scorer(Model(settings, snapshots), None, self._choosing.offered())
-        yield from self._choosing.answer(block, self._scorer)
+        self._posterior = self._posterior or posterior_of(
+            Model(settings, snapshots), None, self._choosing.offered()
+        )
+        yield from self._choosing.answer(block, self._posterior)
 
 
 class _ScoreLive(LeanDoFn):
@@ -133,4 +136,4 @@ class _ScoreLive(LeanDoFn):
         if isinstance(news, Snapshot):
             state.add([news])
         else:
-            yield from self._choosing.answer(news, state.scorer(self._choosing.offered()))
+            yield from self._choosing.answer(news, state.posterior(self._choosing.offered()))

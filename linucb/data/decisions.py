@@ -11,16 +11,8 @@ import numpy as np
 import orjson
 
 from linucb.data.arrays import Floats, Ints, Texts, texts
+from linucb.data.fields import carried_names, is_page
 from linucb.data.times import SECOND, format_time
-
-# A request's field of one of these names is kept with this prefix: `width` may well be a feature.
-DECIDED_FIELDS = ("arm", "propensity", "score", "mean", "width", "model_version", "ranking")
-# A decision has these only under --slots and --catalogue, and only then do they displace a request's.
-ITEM_FIELDS = ("slots", "arm_features", "catalogue_version")
-# Likewise under --control. `control_by` is the visitor's key, and is there only under --control-by.
-CONTROL_FIELDS = ("group", "control_share", "control_by")
-KEPT_PREFIX = "request_"
-_DECIDED = frozenset(DECIDED_FIELDS)
 
 
 class Rating(NamedTuple):
@@ -83,11 +75,8 @@ class Decision(NamedTuple):
             record["ranking"] = [rating._asdict() for rating in ranking]
         if more:
             record |= more
-        for name, value in request.items():
-            if name in _DECIDED or (more and name in more):
-                name = KEPT_PREFIX + name
-            if name not in record:
-                record[name] = value
+        for name, kept in carried_names(tuple(request), tuple(more or ()), is_page(request.get("slots"))):
+            record[kept] = request[name]
         return record
 
 

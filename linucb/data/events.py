@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
-from linucb.data import packing
 from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, groups, texts
+from linucb.data.block import Block
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.rejected import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME, format_time
 from linucb.data.values import as_arm, as_number, as_vector, as_weight
 from linucb.errors import BadRecord, UsageError
 
-_COLUMNS = ("codes", "contexts", "rewards", "weights", "times", "ids", "propensities", "sources", "slots")
-
 
 @dataclass(frozen=True, eq=False)
-class Events:
+class Events(Block):
     """Row i is an event of the arm `names[codes[i]]`. Before a join, a row is a decision."""
+
+    COLUMNS = ("codes", "contexts", "rewards", "weights", "times", "ids", "propensities", "sources", "slots")
+    GAPS: ClassVar = {"slots": -1}
 
     names: Sequence[str]
     codes: Ints  # (n,)
@@ -56,7 +57,7 @@ class Events:
             np.full(count, NO_TIME) if times is None else np.asarray(times, np.int64),
             None if ids is None else texts(ids),
         )
-        for name in _COLUMNS:
+        for name in cls.COLUMNS:
             column = getattr(block, name)
             if column is not None and column.shape[: 1 if name == "contexts" else None] != (count,):
                 raise UsageError(f"there are {count} arms, but {name} has the shape {column.shape}")
@@ -66,22 +67,13 @@ class Events:
             as_weight(block.weights[row], f"the weight of row {row}")
         return block
 
-    def __len__(self) -> int:
-        return len(self.codes)
-
     @property
     def arms(self) -> Texts:
         return texts(self.names)[self.codes]
 
-    def take(self, rows: Ints | Bools) -> Self:
-        places = np.flatnonzero(rows) if rows.dtype == bool else rows
-        columns: dict[str, Any] = {name: getattr(self, name) for name in _COLUMNS}
-        taken = {name: None if c is None else c.take(places, axis=0) for name, c in columns.items()}
-        return type(self)(self.names, **taken)  # type: ignore[arg-type]
-
     def by_arm(self) -> Iterator[tuple[str, Self]]:
         """Each arm's events in their order, with only the columns that learning needs."""
-        bare = replace(self, ids=None, propensities=None, sources=None, slots=None)
+        bare = replace(self, ids=None, propensities=None, sources=None, slots=None, notes={})
         for code, rows in groups(self.codes):
             arm = self.names[code]
             yield arm, replace(bare.take(rows), names=[arm], codes=np.zeros(len(rows), np.int64))
@@ -92,15 +84,8 @@ class Events:
             return blocks[0]
         names, places = factorize(name for block in blocks for name in block.names)
         starts = np.cumsum([0] + [len(block.names) for block in blocks])
-        columns: dict[str, Any] = {
-            "codes": np.concatenate([places[starts[i] + block.codes] for i, block in enumerate(blocks)])
-        }
-        for name in _COLUMNS[1:]:
-            parts = [getattr(block, name) for block in blocks]
-            if name == "slots" and any(part is not None for part in parts):
-                parts = [np.full(len(block), -1) if block.slots is None else block.slots for block in blocks]
-            columns[name] = None if any(part is None for part in parts) else np.concatenate(parts)
-        return cls(names, **columns)
+        codes = np.concatenate([places[starts[i] + block.codes] for i, block in enumerate(blocks)])
+        return replace(super().concat(blocks), names=names, codes=codes)
 
     def distinct(self) -> Self:
         """One event for each id and slot: the earliest, and among those the least by content."""
@@ -111,7 +96,13 @@ class Events:
         rows = np.flatnonzero(~keep)
         rivals = self.take(rows)
         name_ranks = np.argsort(np.argsort(texts(self.names)))
-        content = [*rivals.contexts.T[::-1], rivals.weights, rivals.rewards, name_ranks[rivals.codes]]
+        content = [
+            *rivals.notes.values(),
+            *rivals.contexts.T[::-1],
+            rivals.weights,
+            rivals.rewards,
+            name_ranks[rivals.codes],
+        ]
         if rivals.propensities is not None:
             content.insert(0, rivals.propensities)
         order = rows[np.lexsort([*content, rivals.times, keys[rows]])]
@@ -146,17 +137,9 @@ class Events:
             )
         return records
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, **header: Any) -> bytes:
         used, codes = np.unique(self.codes, return_inverse=True)
-        columns = {name: getattr(self, name) for name in _COLUMNS} | {"codes": codes}
-        return packing.pack({"names": [self.names[code] for code in used]}, **columns)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        fields = packing.unpack(data)
-        for name in ("ids", "sources"):
-            fields[name] = None if fields[name] is None else texts(fields[name])
-        return cls(**fields)
+        return Block.to_bytes(replace(self, codes=codes), names=[self.names[code] for code in used])
 
 
 def hash_ids(ids: Texts) -> Ints:
@@ -172,15 +155,17 @@ def _numbers(values: ArrayLike, field: str) -> Floats:
         raise BadRecord("not_a_number", f"each {field} must be a number: {error}") from None
 
 
-def checked_matrix(vectors: ArrayLike, field: str) -> Floats:
+def checked_matrix(vectors: ArrayLike, field: str, gap: float | None = None) -> Floats:
+    """With a `gap`, a NaN may stay."""
     try:
         matrix = np.ascontiguousarray(vectors, np.float64)
     except (TypeError, ValueError) as error:
         raise UsageError(f"each {field} must be a list of numbers of the same length: {error}") from None
     if matrix.ndim != 2:
         raise UsageError(f"expected one {field} in each row, but got the shape {matrix.shape}")
-    for row in np.flatnonzero(unusable_rows(matrix))[:1]:
-        as_vector(matrix[row], f"the {field} of row {row}", matrix.shape[1])
+    known = matrix if gap is None else np.where(np.isnan(matrix), 0.0, matrix)
+    for row in np.flatnonzero(unusable_rows(known))[:1]:
+        as_vector(known[row], f"the {field} of row {row}", matrix.shape[1])
     return matrix
 
 

@@ -1,33 +1,53 @@
-"""A block of requests, in columns."""
+"""Requests once they are encoded: one, or a block of them in columns."""
 
 import itertools
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self, overload
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from linucb.data.arrays import Bools, Floats, Ints, factorize
-from linucb.data.values import Features
+from linucb.data.arrays import Floats, Ints, factorize
 
-Hashed = tuple[list[int], list[float]]  # the hashes of some features, and their values
+# A hashed visitor or item is the bytes of such entries. Its first is a constant 1, keyed by the item's id.
+ENTRY = np.dtype([("key", np.int64), ("value", np.float64)])
+
+
+class Request(NamedTuple):
+    """One request, encoded."""
+
+    contexts: NDArray[Any]  # its context, or one for each candidate, end to end; or its hashed visitor
+    candidates: list[str] | None = None  # distinct; None offers any arm
+    items: list[bytes | None] | None = None  # the encoded features of those that are objects
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """Request i may get the arms `names[codes[starts[i]:starts[i + 1]]]`; where that is empty, any arm."""
 
-    names: Sequence[str]
+    names: Sequence[str]  # one that came with different features is here once for each
     codes: Ints  # (pairs,)
     starts: Ints  # (n + 1,)
     contexts: Floats | None = None  # (pairs, dimension), in place of the request's common context
+    items: Sequence[bytes | None] | None = None  # for each of the `names`, as in `Request`
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[str] | None], contexts: Floats | None = None) -> Self:
-        names, codes = factorize(itertools.chain.from_iterable(arms or () for arms in lists))
-        return cls(names, codes, np.cumsum([0, *(len(arms or ()) for arms in lists)]), contexts)
+    def of(
+        cls,
+        lists: Sequence[Sequence[str] | None],
+        contexts: Floats | None = None,
+        items: Sequence[Sequence[bytes | None] | None] = (),
+    ) -> Self:
+        starts = np.cumsum([0, *(len(arms or ()) for arms in lists)])
+        arms = itertools.chain.from_iterable(filter(None, lists))
+        if not any(items):
+            return cls(*factorize(arms), starts, contexts)
+        filled = (own or [None] * len(names or ()) for names, own in zip(lists, items, strict=True))
+        pairs, codes = factorize(zip(arms, itertools.chain.from_iterable(filled), strict=True))
+        return cls([arm for arm, _ in pairs], codes, starts, contexts, [item for _, item in pairs])
 
     @classmethod
     def same(cls, arms: Sequence[str], count: int) -> Self:
@@ -42,40 +62,49 @@ class Candidates:
     def of_row(self, row: int) -> list[str]:
         return [self.names[code] for code in self.codes[self.starts[row] : self.starts[row + 1]].tolist()]
 
-    def only(self, allowed: Bools) -> Self:
-        """Without the names that are not `allowed`."""
-        kept = allowed[self.codes]
-        contexts = None if self.contexts is None else self.contexts[kept]
-        return type(self)(self.names, self.codes[kept], np.append(0, kept.cumsum())[self.starts], contexts)
-
     def take(self, rows: Ints) -> Self:
         firsts = self.starts[rows]
         sizes = self.starts[rows + 1] - firsts
         starts = np.append(0, sizes.cumsum())
         pairs = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
         contexts = None if self.contexts is None else self.contexts[pairs]
-        return type(self)(self.names, self.codes[pairs], starts, contexts)
-
-
-class Offer(NamedTuple):
-    """For a shared-only model: a request's hashed visitor, and those of its candidates that have features."""
-
-    visitor: Hashed
-    items: Mapping[str, Hashed]
+        return replace(self, codes=self.codes[pairs], starts=starts, contexts=contexts)
 
 
 @dataclass(frozen=True, eq=False)
 class Requests:
     ids: Sequence[str]
-    contexts: Floats  # (n, dimension), encoded; (n, 0) where there are offers
+    contexts: Floats  # (n, dimension), encoded; (n, 0) where there are `visitors`
     candidates: Candidates | None = None
-    offers: Sequence[Offer] | None = None
-    features: Mapping[str, Features] = field(default_factory=dict)  # of the candidates that are objects
+    visitors: Sequence[bytes] | None = None  # hashed, for a shared-only model
     slots: Ints | None = None  # how many each asks for, or 0
-    visitors: Sequence[str | None] | None = None  # the keys that fix their groups, under a control
+    control_keys: Sequence[str | None] | None = None  # what fixes their groups, where their ids do not
+
+    @classmethod
+    def of(cls, requests: Sequence[Request], ids: Sequence[str], dimension: int) -> Self:
+        """The `dimension` is 0 where they are hashed visitors."""
+        parts, lists, items = zip(*requests, strict=True) if requests else ((), (), ())
+        contexts, pairs, visitors = np.empty((len(requests), 0)), None, None
+        if dimension:
+            contexts = np.array([part[:dimension] for part in parts]).reshape(-1, dimension)
+        else:
+            visitors = [part.tobytes() for part in parts]
+        if dimension and any(len(part) > dimension for part in parts):
+            shapes = ((len(names or ()), dimension) for names in lists)
+            pairs = np.vstack(list(map(np.resize, parts, shapes)))
+        return cls(ids, contexts, Candidates.of(lists, pairs, items) if any(lists) else None, visitors)
 
     def __len__(self) -> int:
         return len(self.contexts)
+
+    def __getitem__(self, row: int) -> Request:
+        listed = self.candidates
+        contexts = np.frombuffer(self.visitors[row], ENTRY) if self.visitors else self.contexts[row]
+        if listed is None or not (names := listed.of_row(row)):
+            return Request(contexts)
+        pairs = slice(listed.starts[row], listed.starts[row + 1])
+        items = [listed.items[code] for code in listed.codes[pairs].tolist()] if listed.items else None
+        return Request(contexts if listed.contexts is None else listed.contexts[pairs].ravel(), names, items)
 
     def take(self, rows: Ints) -> Self:
         if len(rows) == len(self) and (rows[1:] > rows[:-1]).all():
@@ -85,31 +114,9 @@ class Requests:
             taken(self.ids, rows),
             self.contexts[rows],
             self.candidates and self.candidates.take(rows),
-            self.offers and [self.offers[row] for row in places],
-            self.features,
-            None if self.slots is None else self.slots[rows],
             self.visitors and [self.visitors[row] for row in places],
-        )
-
-    @classmethod
-    def concat(cls, blocks: Sequence[Self], ids: Sequence[str]) -> Self:
-        parts = [block.candidates or Candidates.of([None] * len(block)) for block in blocks]
-        names, codes = factorize(part.names[code] for part in parts for code in part.codes.tolist())
-        starts, pairs = np.cumsum([0, *(size for part in parts for size in part.sizes)]), None
-        if any(part.contexts is not None for part in parts):
-            pairs = np.vstack(
-                [
-                    block.contexts.repeat(part.sizes, 0) if part.contexts is None else part.contexts
-                    for block, part in zip(blocks, parts, strict=True)
-                ]
-            )
-        return cls(
-            ids,
-            np.vstack([block.contexts for block in blocks]),
-            Candidates(names, codes, starts, pairs) if names else None,
-            [offer for block in blocks for offer in block.offers or ()] or None,
-            {arm: features for block in blocks for arm, features in block.features.items()},
-            np.concatenate([np.zeros(len(b), np.int64) if b.slots is None else b.slots for b in blocks]),
+            None if self.slots is None else self.slots[rows],
+            self.control_keys and [self.control_keys[row] for row in places],
         )
 
 

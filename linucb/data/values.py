@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from array import array
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence, Set
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
@@ -24,6 +26,11 @@ TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", 
 NULL_WORDS = frozenset(["\\n", "null", "(null)", "na", "n/a", "#n/a", "<na>", "nan", "none"])
 TOTAL_WORDS = frozenset(["total", "totals", "grand total", "sum"])  # on the last row of a spreadsheet
 WHOLE_WITH_POINT = re.compile(r"-?\d+\.0+")  # as pandas saves whole numbers in a column with a gap
+_UNCHANGING = frozenset([str, int, float, bool, type(None)])
+_FLOAT = np.dtype(np.float64)
+# A float's high byte shows that it is finite and below 4e43, for a fraction of the cost of any NumPy call.
+_HIGH_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
+_MODEST = bytes(byte for byte in range(256) if byte & 0x7F <= 0x48)
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), "true") | dict.fromkeys(("false", "f", "0"), "false")
 
 
@@ -47,10 +54,17 @@ def nested_value(record: Mapping[str, Any], name: str) -> Any:
     """The field of that name. `device.category` may also be the `category` of the object `device`."""
     value, dot = record.get(name), name.find(".")
     while value is None and dot > 0:
-        if isinstance(inner := record.get(name[:dot]), _OBJECT):
-            value = nested_value(inner, name[dot + 1 :])
+        if isinstance(inner := _in_any_case(record, name[:dot]), _OBJECT):
+            value = _in_any_case(inner, rest := name[dot + 1 :])
+            value = nested_value(inner, rest) if value is None else value
         dot = name.find(".", dot + 1)
     return value
+
+
+def _in_any_case(record: Mapping[str, Any], name: str) -> Any:
+    if name in record:
+        return record[name]
+    return next((value for key, value in record.items() if plain_name(str(key)) == plain_name(name)), None)
 
 
 def category_key(text: str, boolean: bool = False) -> str:
@@ -98,10 +112,10 @@ def as_arm(value: object) -> str:
     return arm
 
 
-def as_feature(value: object, field: str, fill: float | None, decimal: str = ".") -> float:
-    """A number, or the model's `fill` for a gap."""
-    if fill is not None and is_gap(value):
-        return fill
+def as_feature(value: object, field: str, gap: float | None, decimal: str = ".") -> float:
+    """A number, or the `gap` where there is none and the model allows that."""
+    if gap is not None and is_gap(value):
+        return gap
     try:
         return as_number(value, field, decimal)
     except BadRecord as fault:
@@ -150,18 +164,44 @@ def as_list(value: object, field: str) -> Sequence[Any]:
     return list(value)  # type: ignore[call-overload, no-any-return]
 
 
-def as_vector(value: object, field: str, length: int, fills: Sequence[float | None] = ()) -> Floats:
+def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
+    """A new array, where the value is at a glance sound numbers of that shape."""
+    try:
+        if type(value) is np.ndarray:
+            if value.shape != shape or value.dtype.kind not in "fiub":
+                return None
+            numbers = value.astype(_FLOAT, "C")
+        elif type(value) not in (list, tuple) or len(value) != shape[0]:
+            return None
+        elif len(shape) == 1:
+            numbers = np.frombuffer(array("d", value))
+        elif set(map(type, value)) != {list}:
+            return plain_numbers(np.array(value), shape)
+        elif set(map(len, value)) != {shape[1]}:
+            return None
+        else:
+            flat = array("d")
+            for row in value:
+                flat.fromlist(row)
+            numbers = np.frombuffer(flat).reshape(shape)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return None if numbers.tobytes()[_HIGH_BYTES].translate(None, _MODEST) else numbers
+
+
+def as_vector(value: object, field: str, length: int, gap: float | None = None) -> Floats:
+    if (numbers := plain_numbers(value, (length,))) is not None:
+        return numbers
     items = as_list(value, field)
     if len(items) != length:
         raise BadRecord("wrong_length", f"{field} has {len(items)} numbers where the model has {length}")
-    if all(type(item) is float and abs(item) <= MAX_MAGNITUDE for item in items):
-        return np.array(items, dtype=np.float64)
-    pairs = enumerate(zip(items, fills or [None] * length, strict=True))
-    return np.array([as_feature(item, f"{field}[{i}]", fill) for i, (item, fill) in pairs])
+    return np.array([as_feature(item, f"{field}[{i}]", gap) for i, item in enumerate(items)])
 
 
 def as_candidates(value: object) -> list[str]:
     """Their names. A candidate is a name, or an object with its name as `arm`."""
+    if type(value) is list and set(map(type, value)) == {str} and all(value):
+        return value
     listed = (item.get("arm") if isinstance(item, _OBJECT) else item for item in as_list(value, "candidates"))
     names = [as_text(name, "a candidate") for name in listed]
     if not names:
@@ -171,17 +211,6 @@ def as_candidates(value: object) -> list[str]:
             "missing_arm", "a candidate has no name; in `candidates`, an object gives its name as `arm`"
         )
     return names  # type: ignore[return-value]
-
-
-def candidate_features(value: object) -> dict[str, Features]:
-    """By arm, the features of those candidates that are objects."""
-    found: dict[str, Features] = {}
-    for item in () if is_missing(value) else as_list(value, "candidates"):
-        if isinstance(item, _OBJECT):
-            arm = as_arm((features := dict(item)).pop("arm", None))
-            if found.setdefault(arm, features) != features:
-                raise BadRecord("repeated_candidate", f"{arm!r:.60} is listed twice, with different features")
-    return found
 
 
 def as_features(value: object) -> Features | None:
@@ -219,17 +248,31 @@ def as_slot_count(value: object) -> int:
 
 
 def as_candidate_vectors(
-    value: object,
-    field: str,
-    candidates: Sequence[str] | None,
-    length: int,
-    fills: Sequence[float | None] = (),
+    value: object, field: str, candidates: Sequence[str] | None, length: int, gap: float | None = None
 ) -> Floats:
     """One vector per candidate: (candidates, length)."""
-    vectors = as_list(value, field)
-    if candidates is None or len(vectors) != len(candidates):
-        count = len(candidates or ())
+    count = len(candidates or ())
+    numbers = plain_numbers(value, (count, length)) if count else None
+    vectors = as_list(value, field) if numbers is None else numbers
+    if candidates is None or len(vectors) != count:
         raise BadRecord("wrong_length", f"{field} has {len(vectors)} vectors for {count} candidates")
-    if len(set(candidates)) != len(candidates):
+    if len(set(candidates)) != count:
         raise BadRecord("repeated_candidate", f"a candidate is listed twice, so {field} is ambiguous")
-    return np.array([as_vector(vector, f"{field}[{i}]", length, fills) for i, vector in enumerate(vectors)])
+    if numbers is not None:
+        return numbers
+    return np.array([as_vector(vector, f"{field}[{i}]", length, gap) for i, vector in enumerate(vectors)])
+
+
+def copied(value: Any) -> Any:
+    """A decision keeps its request, and the caller may go on to change what it passed."""
+    if type(value) in _UNCHANGING:
+        return value
+    if type(value) is dict and _UNCHANGING.issuperset(map(type, value.values())):
+        return value.copy()
+    if isinstance(value, list | tuple):
+        return list(value) if _UNCHANGING.issuperset(map(type, value)) else [copied(item) for item in value]
+    if isinstance(value, _OBJECT):
+        return {name: copied(item) for name, item in value.items()}
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        return np.asarray(value).copy()
+    return list(value) if isinstance(value, MutableSequence | Set) else value

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from linucb.data.arrays import Floats
-from linucb.data.requests import Hashed
+from linucb.data.requests import ENTRY
 from linucb.evaluation.choice_log import ChoiceLog
-from linucb.features.hashing import crossed_context, hash_item
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
+from linucb.features.terms.cross import Cross
 
 # Unless they are features, columns of these names are read as the fields of the same name.
 _STANDARD = ("weight", "propensity", "slot")
@@ -31,47 +31,38 @@ class Feature(NamedTuple):
 
 
 def features_of(log: ChoiceLog) -> list[Feature]:
-    settings = log.settings
-    if settings.layout.crossed:
-        rows = range(0, len(log), 1 + len(log) // _ROWS_CHECKED)
-        width = settings.layout.crossed
+    encoder = log.settings.encoder
+    if cross := encoder.cross:
+        rows, logged = range(0, len(log), 1 + len(log) // _ROWS_CHECKED), log.events.contexts[:, : cross.size]
         # Otherwise the events name their item's features themselves, and those are not kept.
-        if not all(np.allclose(_crossed(log, r)[:width], log.events.contexts[r, :width]) for r in rows):
+        if not all(np.allclose(_crossed(log, cross, row), logged[row]) for row in rows):
             return []
         return [Feature(name, True, keys=frozenset(keys)) for name, keys in sorted(log.fields.items())]
-    named = settings.layout.columns
     found = [
-        Feature(name, name in named and name.lower() not in _STANDARD, frozenset(places))
-        for name, places in _columns(settings.layout).items()
+        Feature(name, name in encoder.columns and name.lower() not in _STANDARD, places)
+        for name, places in _columns(encoder).items()
     ]
-    items = _columns(settings.items.layout) if settings.items else {}
-    return found + [Feature(f"item {name}", False, item_places=frozenset(at)) for name, at in items.items()]
+    items = _columns(log.settings.item_encoder)
+    return found + [Feature(f"item {name}", False, item_places=places) for name, places in items.items()]
 
 
-def _columns(layout: Layout) -> dict[str, list[int]]:
-    listed = (place for part in layout.vector_places.values() for place in range(part.start, part.stop))
-    columns = {layout.names[place]: [place] for place in listed}
-    for column, place in layout.number_places:
-        columns.setdefault(column, []).append(place)
-    for column, known in layout.category_places.items():
-        columns.setdefault(column, []).extend(known.values())
-    for column, buckets in layout.hashed.items():
-        first = layout.names.index(f"{column}#0")
-        columns.setdefault(column, []).extend(range(first, first + buckets))
+def _columns(encoder: Encoder) -> dict[str, frozenset[int]]:
+    columns: dict[str, frozenset[int]] = {}
+    for name, term, places in encoder.features:
+        if term.named or term.numeric:
+            columns[name] = columns.get(name, frozenset()).union(range(places.start, places.stop))
     return columns
 
 
 def without(log: ChoiceLog, features: Sequence[Feature]) -> ChoiceLog:
-    if keys := {key for feature in features for key in feature.keys}:
+    if keys := [key for feature in features for key in feature.keys]:
         return _without_keys(log, keys)
     if places := [place for feature in features for place in feature.places]:
-        listed = log.candidates
-        if listed and listed.contexts is not None:
-            listed = replace(listed, contexts=_zeroed(listed.contexts, places))
-        events = replace(log.events, contexts=_zeroed(log.events.contexts, places))
-        log = replace(log, events=events, candidates=listed)
-    if (places := [p for feature in features for p in feature.item_places]) and (items := log.settings.items):
-        vectors = _zeroed(np.array(list(items.vectors.values())), places).tolist()
+        log = log.with_contexts(lambda contexts: _zeroed(contexts, places))
+    if (of_items := [p for feature in features for p in feature.item_places]) and (
+        items := log.settings.items
+    ):
+        vectors = _zeroed(np.array(list(items.vectors.values())), of_items).tolist()
         items = replace(items, vectors=dict(zip(items.vectors, vectors, strict=True)))
         log = replace(log, settings=replace(log.settings, items=items))
     return log
@@ -83,20 +74,20 @@ def _zeroed(matrix: Floats, places: list[int]) -> Floats:
     return matrix
 
 
-def _without_keys(log: ChoiceLog, keys: set[int]) -> ChoiceLog:
-    def rest(visitor: Hashed) -> Hashed:
-        kept = [place for place, key in enumerate(visitor[0]) if key not in keys]
-        return [visitor[0][place] for place in kept], [visitor[1][place] for place in kept]
-
-    log = replace(log, offers=[offer._replace(visitor=rest(offer.visitor)) for offer in log.offers or ()])
-    contexts, width = log.events.contexts.copy(), log.settings.layout.crossed
+def _without_keys(log: ChoiceLog, keys: list[int]) -> ChoiceLog:
+    (cross,), visitors = log.settings.encoder.of_kind(Cross), log.asked.visitors or ()
+    entries = {visitor: np.frombuffer(visitor, ENTRY) for visitor in set(visitors)}
+    rest = {visitor: own[~np.isin(own["key"], keys)].tobytes() for visitor, own in entries.items()}
+    log = replace(log, asked=replace(log.asked, visitors=[rest[visitor] for visitor in visitors]))
+    contexts = log.events.contexts.copy()
     for row in range(len(log)):
-        contexts[row, :width] = _crossed(log, row)[:width]
+        contexts[row, : cross.size] = _crossed(log, cross, row)
     return replace(log, events=replace(log.events, contexts=contexts))
 
 
-def _crossed(log: ChoiceLog, row: int) -> Floats:
-    assert log.offers is not None
-    (visitor, items), arm = log.offers[row], log.events.names[log.events.codes[row]]
-    layout, known = log.settings.layout, log.catalogue.items if log.catalogue else {}
-    return crossed_context(layout, visitor, items.get(arm) or hash_item(layout, arm, known.get(arm)))
+def _crossed(log: ChoiceLog, cross: Cross, row: int) -> Floats:
+    (visitor, names, items), arm = log.asked[row], log.events.names[log.events.codes[row]]
+    brought = items[names.index(arm)] if names and items and arm in names else None
+    item = brought or cross.hash_item(arm, log.catalogue.items.get(arm) if log.catalogue else None)
+    cross.add(visitor.tobytes(), item, context := np.zeros(cross.size))
+    return context

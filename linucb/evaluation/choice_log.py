@@ -1,17 +1,16 @@
 """A whole log in memory, for what must go through it in order."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from linucb.data.arrays import Bools, Ints
+from linucb.data.arrays import Bools, Floats, Ints
 from linucb.data.events import Events
-from linucb.data.requests import Candidates, Offer, Requests
+from linucb.data.requests import Candidates, Requests
 from linucb.data.times import NO_TIME
-from linucb.features.catalogue import Catalogue
-from linucb.features.settings import Settings
+from linucb.features.settings import Catalogue, Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,21 +20,35 @@ class ChoiceLog:
     settings: Settings
     arms: Sequence[str]  # those of the `catalogue`, or else those that were shown, in order of name
     events: Events
-    candidates: Candidates | None
-    offers: Sequence[Offer] | None = None  # for a shared-only model
+    asked: Requests  # row by row
     catalogue: Catalogue | None = None  # where every event had the same, and lists no candidates
-    fields: Mapping[str, Set[int]] = field(default_factory=dict)  # a visitor's, with their hashes in `offers`
+    fields: Mapping[str, Set[int]] = field(default_factory=dict)  # a visitor's, with their hashes
 
     def __len__(self) -> int:
         return len(self.events)
 
     def take(self, rows: Ints) -> Self:
         """The `rows`, in any order."""
+        return replace(self, events=self.events.take(rows), asked=self.asked.take(rows))
+
+    @property
+    def candidates(self) -> Candidates | None:
+        return self.asked.candidates
+
+    def with_contexts(self, change: Callable[[Floats], Floats]) -> Self:
+        """With that done to every matrix of contexts."""
+        asked, listed = self.asked, self.candidates
+        if listed and listed.contexts is not None:
+            listed = replace(listed, contexts=change(listed.contexts))
+        events = replace(self.events, contexts=change(self.events.contexts))
         return replace(
             self,
-            events=self.events.take(rows),
-            candidates=self.candidates and self.candidates.take(rows),
-            offers=self.offers and [self.offers[row] for row in rows.tolist()],
+            events=events,
+            asked=replace(
+                asked,
+                contexts=asked.contexts if asked.visitors else change(asked.contexts),
+                candidates=listed,
+            ),
         )
 
     @staticmethod
@@ -44,11 +57,7 @@ class ChoiceLog:
         return f"replay-{row}"
 
     def requests(self, rows: Ints) -> Requests:
-        ids = list(map(self.request_id, rows.tolist()))
-        offers = self.offers and [self.offers[row] for row in rows.tolist()]
-        return Requests(
-            ids, self.events.contexts[rows], self.candidates and self.candidates.take(rows), offers
-        )
+        return replace(self.asked.take(rows), ids=list(map(self.request_id, rows.tolist())))
 
     @property
     def tops(self) -> Bools:
@@ -57,18 +66,14 @@ class ChoiceLog:
 
     def top_slots(self) -> Self:
         """Without the lower slots, and so without the features for their positions."""
-        log, layout = self if self.tops.all() else self.take(np.flatnonzero(self.tops)), self.settings.layout
-        if not layout.positions:
-            return log
-        width, listed = layout.dimension - layout.positions, log.candidates
-        if listed and listed.contexts is not None:
-            listed = replace(listed, contexts=listed.contexts[:, :width].copy())
-        return replace(
-            log,
-            settings=replace(self.settings, layout=replace(layout, positions=0)),
-            events=replace(log.events, contexts=log.events.contexts[:, :width].copy()),
-            candidates=listed,
+        log, encoder = (
+            self if self.tops.all() else self.take(np.flatnonzero(self.tops)),
+            self.settings.encoder,
         )
+        if not encoder.positions:
+            return log
+        log = log.with_contexts(lambda contexts: contexts[:, : -encoder.positions].copy())
+        return replace(log, settings=replace(self.settings, encoder=encoder.with_positions(0)))
 
     def in_order(self) -> Self:
         """By time. An event without a timestamp stays behind the one before it, and ties keep their order."""

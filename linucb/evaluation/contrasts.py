@@ -11,7 +11,7 @@ import numpy as np
 
 from linucb.data.arrays import Bools, Floats
 from linucb.evaluation.uncertainty import Coefficients, Fit
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.model.ledger import solve
 from linucb.model.model import Model
 
@@ -40,40 +40,40 @@ class Effects(NamedTuple):
 
 class Contrasts:
     def __init__(self, model: Model, fit: Fit) -> None:
-        self._model, self._fit, self._layout = model, fit, model.settings.layout
+        self._model, self._fit, self._encoder = model, fit, model.settings.encoder
         self._average = _average_context(model)
-        self.apply = len(_one_hot(self._layout)) + self._layout.intercept > 1  # to an arm's coefficients
+        self.apply = len(_one_hot(self._encoder)) + self._encoder.intercept > 1  # to an arm's coefficients
 
     @property
     def distinct(self) -> Bools:
         """Marks an arm's coefficients, but for the first of two categories, which mirrors the second."""
-        marks = np.ones(self._layout.own, bool)
-        marks[[places[0] for places in _one_hot(self._layout) if len(places) == 2 and self.apply]] = False
+        marks = np.ones(self._encoder.own, bool)
+        marks[[places[0] for places in _one_hot(self._encoder) if len(places) == 2 and self.apply]] = False
         return marks
 
     def of_arm(self, arm: str) -> Coefficients:
         """Its coefficients, with each category against the others, and the intercept for their mix."""
-        found, layout = self._fit.arms[arm], self._layout
+        found, encoder = self._fit.arms[arm], self._encoder
         if not self.apply:
             return found
         values, root = found.values.copy(), found.root.copy()
-        for places in _one_hot(layout):
+        for places in _one_hot(encoder):
             shares = self._average[places]
             for new, old in ((values, found.values), (root, found.root)):
                 new[..., places] = _against_others(old[..., places], shares)
-                if layout.intercept:
-                    new[..., layout.own - 1] += old[..., places] @ shares
+                if encoder.intercept:
+                    new[..., encoder.own - 1] += old[..., places] @ shares
         return Coefficients(values, root, found.freedom)
 
     def of_items(self) -> Effects | None:
         """For a model with an item table, over the items that it has seen, each as often as it was shown."""
-        model, items, own = self._model, self._model.settings.items, self._layout.own
+        model, items, own = self._model, self._model.settings.items, self._encoder.own
         if items is None or model.shared is None:
             return None
         arms = [arm for arm in model.arms if arm in items.vectors and model.ledger(arm).weight > 0]
         vectors = np.array([items.vectors[arm] for arm in arms])
         weights = np.array([model.ledger(arm).weight for arm in arms])
-        if len(arms) < 2 or not (by_item := dict(_item_contrasts(items.layout, vectors, weights))):
+        if len(arms) < 2 or not (by_item := dict(_item_contrasts(items.encoder, vectors, weights))):
             return None
         if not (by_visitor := dict(self._visitors())):
             return None
@@ -97,38 +97,37 @@ class Contrasts:
         return Effects(names, Coefficients(values.ravel(), spreads, self._fit.arms[arms[0]].freedom))
 
     def _visitors(self) -> Iterator[tuple[str, Floats]]:
-        layout, average = self._layout, self._average
+        encoder, average = self._encoder, self._average
         if average.any():
             yield "all", average
-        for places in _one_hot(layout):
+        for places in _one_hot(encoder):
             for place in (place for place in places if 0 < average[place] < 1 - 1e-9):
                 context = average.copy()
                 context[places], context[place] = 0.0, 1.0
-                yield layout.names[place], context
-        for place in (place for place in layout.scalable_places if place < layout.own):
-            yield f"per unit of {layout.names[place]}", _unit(layout, place, layout.own)
+                yield encoder.names[place], context
+        for place in (place for place in encoder.numeric_places if place < encoder.own):
+            yield f"per unit of {encoder.names[place]}", _unit(encoder, place, encoder.own)
 
 
-def _one_hot(layout: Layout) -> list[list[int]]:
-    columns = [list(known.values()) for known in layout.category_places.values()]
-    end = layout.own - layout.intercept
-    for buckets in reversed(layout.hashed.values()):
-        columns.append(list(range(end - buckets, end)))
-        end -= buckets
-    return [places for places in columns if places]
+def _one_hot(encoder: Encoder) -> list[list[int]]:
+    return [
+        list(range(places.start, places.stop))
+        for term, places in encoder.placed
+        if term.one_hot and term.size
+    ]
 
 
 def _average_context(model: Model) -> Floats:
     """Over all events. The ledgers know a number's mean only by its product with something constant."""
-    layout = model.settings.layout
-    constant = [layout.own - 1] if layout.intercept else next(iter(_one_hot(layout)), [])
-    sums, counts, weight = np.zeros(layout.own), np.zeros(layout.own), 0.0
+    encoder = model.settings.encoder
+    constant = [encoder.own - 1] if encoder.intercept else next(iter(_one_hot(encoder)), [])
+    sums, counts, weight = np.zeros(encoder.own), np.zeros(encoder.own), 0.0
     for ledger in map(model.ledger, model.arms):
-        columns = ledger.triangle[:, : layout.own]
+        columns = ledger.triangle[:, : encoder.own]
         sums += columns[:, constant].sum(axis=1) @ columns
         counts += np.square(columns).sum(axis=0)
         weight += ledger.weight
-    for places in _one_hot(layout):
+    for places in _one_hot(encoder):
         sums[places] = counts[places]
     return sums / (weight or 1.0)
 
@@ -140,14 +139,14 @@ def _against_others(values: Floats, shares: Floats) -> Floats:
     return np.asarray(np.divide(gaps, others, out=np.zeros_like(gaps), where=others > 1e-12))
 
 
-def _unit(layout: Layout, place: int, size: int) -> Floats:
+def _unit(encoder: Encoder, place: int, size: int) -> Floats:
     """The step in the encoded features that one of the user's own units makes."""
     step = np.zeros(size)
-    step[place] = 1 / layout.scaling.get(layout.names[place], (0.0, 1.0))[1]
+    step[place] = 1 / encoder.scaling.get(encoder.names[place], (0.0, 1.0))[1]
     return step
 
 
-def _item_contrasts(layout: Layout, vectors: Floats, weights: Floats) -> Iterator[tuple[str, Floats]]:
+def _item_contrasts(encoder: Encoder, vectors: Floats, weights: Floats) -> Iterator[tuple[str, Floats]]:
     """Weights over the items. They hold the table's other columns equal, where the items allow that."""
     shares = weights / weights.sum()
     means = shares @ vectors
@@ -157,11 +156,11 @@ def _item_contrasts(layout: Layout, vectors: Floats, weights: Floats) -> Iterato
     design = centred / sizes
     inverse = np.linalg.pinv(design, rcond=1e-7)
     steps = {
-        p: (f"per unit of {layout.names[p]}", _unit(layout, p, len(means))) for p in layout.scalable_places
+        p: (f"per unit of {encoder.names[p]}", _unit(encoder, p, len(means))) for p in encoder.numeric_places
     }
-    for places in _one_hot(layout):
+    for places in _one_hot(encoder):
         for place, row in zip(places, _against_others(np.eye(len(places)), means[places]).T, strict=True):
-            steps[place] = layout.names[place], np.zeros(len(means))
+            steps[place] = encoder.names[place], np.zeros(len(means))
             steps[place][1][places] = row
     for place, (name, step) in steps.items():
         if varies[place]:

@@ -9,9 +9,10 @@ from linucb.data.arrays import Floats, Ints, groups
 from linucb.data.times import NO_TIME
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.simulation import beginner
-from linucb.model.model import SHARED
-from linucb.policy.online import OnlineModel
+from linucb.model.learner import learner_of
+from linucb.model.online import OnlineModel
 from linucb.policy.policy import LinUCB
+from linucb.policy.scorer import Scorer
 
 PERIODS = 10
 
@@ -39,12 +40,9 @@ def predictions(log: ChoiceLog, starts: Ints) -> Floats:
     """The mean of the logged arm, for each event from the second period on."""
     events, means = log.events, np.zeros(len(log))
     for online, rows in _periods(log, starts):
-        model = online.model()
-        if model.settings.layout.crossed:
-            means[rows] = events.contexts[rows[0] : rows[-1] + 1] @ model.estimator(SHARED)[0]
-            continue
-        for code, members in groups(events.codes[rows]):
-            means[rows[members]] = events.contexts[rows[members]] @ model.estimator(events.names[code])[0]
+        model, keyed = online.model(), learner_of(log.settings).keyed(events.take(rows))
+        for code, members in groups(keyed.codes):
+            means[rows[members]] = keyed.contexts[members] @ model.estimator(keyed.names[code])[0]
     return means[starts[0] :]
 
 
@@ -53,7 +51,7 @@ def greedy_weights(log: ChoiceLog, starts: Ints) -> Floats:
     weights, policy = np.zeros(len(log)), LinUCB(0.0)
     for online, rows in _periods(log, starts):
         tops = rows[log.tops[rows]]
-        chosen = online.scorer().choose(log.requests(tops), policy).arms
+        chosen = Scorer(online.posterior(), policy).choose(log.requests(tops)).arms
         weights[tops] = chosen == log.events.take(tops).arms
     chances = 1 / log.choice_sizes if log.events.propensities is None else log.events.propensities
     return np.asarray(weights / chances)[starts[0] :]

@@ -29,7 +29,7 @@ def _some(names: Sequence[str]) -> str:
 
 def _of_arms(model: Model) -> Iterator[str]:
     settings, arms = model.settings, model.arms
-    if settings.layout.crossed:
+    if settings.shared_only:
         return
     if len(arms) == 1:
         yield "there is only one arm, so there is nothing to choose; check --arm-column"
@@ -37,9 +37,9 @@ def _of_arms(model: Model) -> Iterator[str]:
         busiest = max(arms, key=lambda arm: arms[arm].count)
         if (share := arms[busiest].count / model.events) > _DOMINANT_SHARE:
             yield f"the arm {_some([busiest])} has {share:.1%} of the events; the others are hardly explored"
-    if thin := [arm for arm in arms if arms[arm].count < settings.layout.own]:
+    if thin := [arm for arm in arms if arms[arm].count < settings.encoder.own]:
         yield (
-            f"arms with fewer events than the {settings.layout.own:,} features are mostly a guess: "
+            f"arms with fewer events than the {settings.encoder.own:,} features are mostly a guess: "
             + _some(thin)
         )
     if settings.half_life and (
@@ -51,16 +51,15 @@ def _of_arms(model: Model) -> Iterator[str]:
 
 
 def _of_features(model: Model) -> Iterator[str]:
-    layout = model.settings.layout
+    encoder = model.settings.encoder
     ledgers = [snapshot.ledger for snapshot in model.arms.values()]
     columns = absorb(np.zeros_like(ledgers[0].triangle), (ledger.triangle for ledger in ledgers))[:, :-1]
-    sizes, names = np.linalg.norm(columns, axis=0), layout.names
-    numbers = [place for _, place in layout.number_places]
-    numbers += [place for part in layout.vector_places.values() for place in range(part.start, part.stop)]
-    if unused := [names[place] for place in sorted(numbers) if sizes[place] == 0]:
-        kind = "never varied" if layout.scaling else "were always zero"
+    sizes, names = np.linalg.norm(columns, axis=0), encoder.names
+    numbers = encoder.numeric_places
+    if unused := [names[place] for place in numbers if sizes[place] == 0]:
+        kind = "never varied" if encoder.scaling else "were always zero"
         yield f"features that {kind} teach nothing: {_some(unused)}"
-    used = np.array([place for place in sorted(numbers) if sizes[place] > 0], np.int64)
+    used = np.array([place for place in numbers if sizes[place] > 0], np.int64)
     if not len(used):
         return
     typical = sizes[used] / sum(ledger.weight for ledger in ledgers) ** 0.5
@@ -73,7 +72,7 @@ def _of_features(model: Model) -> Iterator[str]:
         )
     units = columns[:, used] / sizes[used]
     # A shared feature may well repeat an arm's own one: that is how arms borrow from each other.
-    same_kind = (used[:, None] < layout.own) == (used < layout.own)
+    same_kind = (used[:, None] < encoder.own) == (used < encoder.own)
     pairs = np.argwhere(np.triu((np.abs(units.T @ units) > _PARALLEL) & same_kind, 1))
     if len(pairs) and model.events >= _ENOUGH_EVENTS:
         twins = [f"{names[used[i]][:28]} and {names[used[j]][:28]}" for i, j in pairs]
@@ -93,7 +92,7 @@ def _of_rewards(model: Model, fit: Fit) -> Iterator[str]:
         return
     if model.events < _ENOUGH_EVENTS:
         return
-    has_intercept = model.settings.layout.intercept or model.settings.layout.crossed
+    has_intercept = model.settings.encoder.intercept or model.settings.shared_only
     around_averages = squares - sum(ledger.reward_sum**2 / ledger.weight for ledger in ledgers)
     if fit.residual_squares > 1.05 * around_averages + 1e-3 * squares and not has_intercept:
         yield "the model fits its own events worse than each arm's average does; add --intercept"

@@ -26,7 +26,7 @@ class Memory:
     def __init__(self, model: Model, earliest: int = NO_TIME) -> None:
         """The model has learned nothing from before `earliest`."""
         self._model, self._earliest = model, earliest
-        squares = np.zeros(model.settings.layout.dimension + 1)
+        squares = np.zeros(model.settings.encoder.dimension + 1)
         for arm in model.arms:
             squares += np.square(model.ledger(arm).triangle).sum(axis=0)
         # Every column gets a like share, or one of timestamps would drown the others.

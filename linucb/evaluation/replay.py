@@ -4,34 +4,19 @@ If each arm was logged with the same chance, every event matches with the same c
 picks, so the matches are what the policy would have met live. `uniformity` makes a log so.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from linucb.data.arrays import Floats, Ints
 from linucb.evaluation.choice_log import ChoiceLog
-from linucb.evaluation.simulation import beginner, generator
-from linucb.policy.online import OnlineModel
-from linucb.policy.policy import Estimates, Policy, Ratings, Thompson
+from linucb.evaluation.simulation import beginner
+from linucb.policy.policy import Policy
+from linucb.policy.scorer import Scorer
 
 _Z = 1.959964
-_MOST_AHEAD = 256
-_WORTH_A_BLOCK = 64  # rows ahead; with fewer, one call for each costs less
-_DRAWS = 0x5A3D  # a stream of random numbers that whatever wrote the log will not have used
-
-
-@dataclass(frozen=True)
-class _Drawing(Policy):
-    """Thompson sampling by one draw for each candidate. Replay needs no propensities, and they are dear."""
-
-    auto_alpha = Thompson.auto_alpha
-    random: np.random.Generator = field(kw_only=True)
-
-    def rate(self, estimates: Estimates) -> Ratings:
-        means, widths = estimates.means, estimates.widths
-        return Ratings(self.random.normal(means, self.alpha_for(estimates.arm_count) * widths), means, widths)
+_PROGRESS_ROWS = 256
 
 
 def replay(
@@ -46,46 +31,30 @@ def replay(
     With a `lag`, matches are learned only once that share of all so far is waiting.
     """
     events, online = log.events, beginner(log.settings, log.arms, log.catalogue)
-    logged = events.arms.tolist()
-    if isinstance(policy, Thompson):
-        policy = _Drawing(policy.alpha, policy.epsilon, policy.seed, random=generator(policy.seed, _DRAWS))
-    ahead = min(_MOST_AHEAD, 2 * int(log.choice_sizes.mean())) if len(log) else 0
+    logged, scorer = events.arms.tolist(), Scorer(online.posterior(), policy)
+    scorer.warm_up()
     matches: list[int] = []
-    start = learned = told = 0
-    while start < len(log) and len(matches) != limit:
-        for arm in _next_picks(online, log, policy, start, min(len(logged), start + ahead)):
-            start += 1
-            if arm == logged[start - 1]:
-                matches.append(start - 1)
-                break
-        if len(matches) - learned > lag * len(matches):
-            for row in matches[learned:]:
-                reward, weight, time = events.rewards[row], events.weights[row], int(events.times[row])
-                online.add(logged[row], events.contexts[row], reward, weight, time)
-            learned = len(matches)
-        if start - told >= _MOST_AHEAD:
-            progress(start - told)
-            told = start
+    learned = told = 0
+    for row, arm in enumerate(logged):
+        if len(matches) == limit:
+            break
+        if scorer.choose_one(log.asked[row], log.request_id(row)).arm == arm:
+            matches.append(row)
+            if len(matches) - learned > lag * len(matches):
+                for at in matches[learned:]:
+                    online.add(
+                        logged[at],
+                        events.contexts[at],
+                        events.rewards[at],
+                        events.weights[at],
+                        int(events.times[at]),
+                    )
+                learned, scorer = len(matches), scorer.of(online.posterior())
+        if row - told >= _PROGRESS_ROWS:
+            progress(row - told)
+            told = row
     progress(len(log) - told)
     return np.array(matches, np.int64)
-
-
-def _next_picks(online: OnlineModel, log: ChoiceLog, policy: Policy, start: int, stop: int) -> Sequence[str]:
-    """The choices for one or more rows from `start`. They hold up to the first match, which is learned."""
-    listed, offer = log.candidates, log.offers[start] if log.offers else None
-    if policy.kind is not None and stop - start < _WORTH_A_BLOCK and not (offer and listed):
-        names, contexts, each = (listed and listed.of_row(start)) or None, log.events.contexts[start], 1
-        if names and listed and listed.contexts is not None:
-            contexts, each = listed.contexts[listed.starts[start] : listed.starts[start + 1]], len(names)
-        if offer:  # its contexts are made from the visitor and each item
-            contexts, each = contexts[:0], 0
-        visitor, name = offer.visitor if offer else None, log.request_id(start)
-        if answer := online.decide(policy, contexts.ravel(), names, name, each=each, visitor=visitor):
-            return answer[:1]
-    choices = online.scorer(with_totals=policy.uses_totals).choose(
-        log.requests(np.arange(start, stop)), policy
-    )
-    return [choices.names[code] for code in choices.codes]
 
 
 class MeanReward(NamedTuple):

@@ -8,15 +8,16 @@ import numpy as np
 from scipy.special import stdtrit
 
 from linucb.data.arrays import Floats, Ints
-from linucb.data.requests import Requests
+from linucb.data.requests import Request
 from linucb.data.times import NO_TIME
-from linucb.features.catalogue import Catalogue
-from linucb.features.layout import Layout
-from linucb.features.settings import Settings
+from linucb.features.encoder import Encoder
+from linucb.features.settings import Catalogue, Settings
+from linucb.model.learner import learner_of
 from linucb.model.model import Model
+from linucb.model.online import OnlineModel
 from linucb.model.snapshot import Snapshot
-from linucb.policy.online import OnlineModel, compiler
 from linucb.policy.policy import Policy
+from linucb.policy.scorer import Scorer
 
 THETA_SPREAD = 0.5
 _CURVE_POINTS = 500
@@ -41,7 +42,7 @@ def linear_world(
     arms: int, dimension: int, noise: float, ridge: float, rounds: int, random: np.random.Generator
 ) -> World:
     """With more rounds, the same generator gives the same world and the same first rounds."""
-    settings = Settings(Layout(context=dimension), ridge)
+    settings = Settings(Encoder.of(context=dimension), ridge)
     for_thetas, for_contexts, for_noise = random.spawn(3)
     thetas = for_thetas.normal(scale=THETA_SPREAD, size=(arms, dimension))
     contexts = for_contexts.normal(size=(rounds, dimension))
@@ -66,24 +67,21 @@ class Labelled:
 
 def beginner(settings: Settings, arms: Sequence[str], catalogue: Catalogue | None = None) -> OnlineModel:
     """A model that has learned nothing, but knows its arms, so that it needs no list of candidates."""
-    compiler.load()
-    if settings.layout.crossed:
-        return OnlineModel(Model(settings), catalogue)
-    return OnlineModel(Model(settings, [Snapshot.unseen(arm, settings) for arm in arms]))
+    keys = dict.fromkeys(map(learner_of(settings).key, arms))
+    model = Model(settings, [Snapshot.unseen(key, settings) for key in keys])
+    online = OnlineModel(model, catalogue if settings.shared_only else None)
+    online.warm_up()
+    return online
 
 
 def play(world: World, policy: Policy, run: int = 0) -> Ints:
     """The arm of each round: what a `Bandit` chooses under the event id `RUN-ROUND`, learning as it goes."""
-    online, places = (
-        beginner(world.settings, world.arms),
-        {arm: place for place, arm in enumerate(world.arms)},
-    )
-    chosen = np.empty(len(world.contexts), np.int64)
+    online, chosen = beginner(world.settings, world.arms), np.empty(len(world.contexts), np.int64)
+    places, scorer = {arm: place for place, arm in enumerate(world.arms)}, Scorer(online.posterior(), policy)
+    scorer.warm_up()
     for turn, context in enumerate(np.ascontiguousarray(world.contexts)):
-        if answer := online.decide(policy, context, None, name := f"{run}-{turn}"):
-            arm = answer[0]
-        else:
-            arm = online.scorer().choose(Requests([name], context[None]), policy).arms[0]
+        scorer = scorer.of(online.posterior())
+        arm = scorer.choose_one(Request(context), f"{run}-{turn}").arm
         chosen[turn] = place = places[arm]
         online.add(arm, context, world.means[turn, place] + world.noise[turn], 1.0, NO_TIME)
     return chosen

@@ -159,10 +159,9 @@ class Tuner:
         return search, [feature.name for feature in harmful if not feature.optional]
 
     def _can_do_without(self, features: list[Feature]) -> bool:
-        layout = self._given.settings.layout
-        if layout.crossed:
-            return len(features) < len(self._features)
-        return sum(place < layout.own for feature in features for place in feature.places) < layout.own
+        own = self._given.settings.encoder.own
+        left_out = sum(place < own for feature in features for place in feature.places)
+        return left_out < own if left_out else len(features) < len(self._features)
 
     def _reward_gain(self) -> Estimate | None:
         """A lower error need not be better choices, as when all arms drift together."""

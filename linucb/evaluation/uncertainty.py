@@ -62,7 +62,7 @@ class Fit(NamedTuple):
 
 
 def fit(model: Model) -> Fit:
-    own, ridge = model.settings.layout.own, model.settings.ridge
+    own, ridge = model.settings.encoder.own, model.settings.ridge
     estimators, squares, freedoms, residual_squares = {}, {}, {}, 0.0
     for arm in model.arms:
         weights, root = estimators[arm] = model.estimator(arm)

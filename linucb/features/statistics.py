@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from linucb.data.arrays import Floats, Ints
-from linucb.data.values import are_booleans, category_key
 from linucb.errors import LinUCBError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.features.terms.categories import Category
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Statistics:
         share = other.present / np.maximum(present, 1)
         categories = {column: values | other.categories[column] for column, values in self.categories.items()}
         # Refused here, before an id column's values fill the memory.
-        Layout(categorical={column: list(values) for column, values in categories.items()})
+        Encoder.of(categorical=categories)
         return type(self)(
             self.count + other.count,
             present,
@@ -54,47 +54,35 @@ class Statistics:
             total = total.merge(part) if total and part else total or part
         return total
 
-    def scaling(self, layout: Layout) -> dict[str, list[float]]:
-        """For the numbers of the layout that was measured. A constant column gets the scale 1."""
+    def scaling(self, encoder: Encoder) -> dict[str, list[float]]:
+        """For the numbers of the encoder that was measured. A constant column gets the scale 1."""
         constant = (self.lows == self.highs) | (self.squares == 0)
         centres = np.where(self.lows == self.highs, self.lows, self.means)
         scales = np.where(constant, 1.0, np.sqrt(self.squares / self.count))
         return {
-            layout.names[place]: [float(centres[place]), float(scales[place])]
-            for place in layout.scalable_places
+            encoder.names[place]: [float(centres[place]), float(scales[place])]
+            for place in encoder.numeric_places
         }
 
 
-def measuring(layout: Layout) -> Layout:
-    """The layout for a first pass: unscaled, and with NaN for the gaps whose mean is to be found."""
-    unknown = dict.fromkeys((layout.names[place] for place in layout.scalable_places), np.nan)
-    return replace(layout, scaling={}, means=unknown | layout.means if layout.missing == "mean" else {})
+def fitted(encoder: Encoder, found: Statistics, standardize: bool) -> Encoder:
+    """With the categories and means that were `found` added and, if asked, the scaling fixed."""
+    scaling = found.scaling(encoder)
+    means = {name: centre for name, (centre, _) in scaling.items() if encoder.missing == "mean"}
+    terms = [t.with_found(found.categories[t.field]) if isinstance(t, Category) else t for t in encoder.terms]
+    encoder = Encoder(
+        terms, scaling if standardize else encoder.scaling, encoder.missing, means | encoder.means
+    )
+    if not encoder.own:
+        raise LinUCBError(f"there are no features: no event has a value in {', '.join(encoder.categories)}")
+    return encoder
 
 
-def _vocabulary(known: list[str], found: frozenset[str]) -> list[str]:
-    """With one spelling of each new category."""
-    boolean = are_booleans(found.union(known))
-    taken = {category_key(value, boolean) for value in known}
-    new = {category_key(value, boolean): value for value in sorted(found)}
-    return sorted([*known, *(key if key in found else new[key] for key in new.keys() - taken)])
+def measuring(encoder: Encoder) -> Encoder:
+    """The encoder for a first pass: unscaled, and with NaN for the gaps whose mean is to be found."""
+    unknown = dict.fromkeys((encoder.names[place] for place in encoder.numeric_places), np.nan)
+    return replace(encoder, scaling={}, means=unknown | encoder.means if encoder.missing == "mean" else {})
 
 
 def completed(settings: Settings, found: Statistics | None, standardize: bool) -> Settings:
-    """With the categories and means that were `found` added and, if asked, the scaling fixed."""
-    if found is None:
-        return settings
-    layout = settings.layout
-    categorical = {
-        name: _vocabulary(known, found.categories[name]) for name, known in layout.categorical.items()
-    }
-    scaling = found.scaling(layout)
-    means = {name: centre for name, (centre, _) in scaling.items() if layout.missing == "mean"}
-    layout = replace(
-        layout,
-        categorical=categorical,
-        scaling=scaling if standardize else layout.scaling,
-        means=means | layout.means,
-    )
-    if not layout.own:
-        raise LinUCBError(f"there are no features: no event has a value in {', '.join(layout.categorical)}")
-    return replace(settings, layout=layout)
+    return replace(settings, encoder=fitted(settings.encoder, found, standardize)) if found else settings

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import threading
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -16,9 +15,9 @@ from linucb.data.decisions import jsonable
 from linucb.data.requests import fresh_id
 from linucb.data.values import Features
 from linucb.errors import BadRecord, LinUCBError, UsageError
-from linucb.features.catalogue import Catalogue
-from linucb.features.hashing import hash_item
-from linucb.features.settings import Settings
+from linucb.features.records import encode_item
+from linucb.features.settings import Catalogue, Settings
+from linucb.features.terms.cross import Cross
 from linucb.io import storage
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.items import catalogue_items
@@ -48,8 +47,8 @@ class CatalogueFile:
         self.path, self._settings, self._reading = storage.absolute(path), settings, reading or Reading()
         self._keep, self._follow, self._key = keep, follow, key or fresh_id()
         self._catalogue: Catalogue | None = None
-        self._seen: object = None
-        self._next_look, self._lock = 0.0, threading.Lock()
+        self._watch = storage.Watch(self.path, 0 if storage.is_local(self.path) else _REMOTE_INTERVAL)
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copies in one worker are one object, which reads each version once."""
@@ -58,34 +57,22 @@ class CatalogueFile:
     def for_model(self, settings: Settings) -> "CatalogueFile":
         """For the next model, which as a rule encodes items as the last did."""
         old, new = (
-            (s.layout.crossed, s.layout.labels, s.items and s.items.layout)
-            for s in (self._settings, settings)
+            (s.item_encoder, [t.labels for t in s.encoder.of_kind(Cross)]) for s in (self._settings, settings)
         )
         return self if old == new else CatalogueFile(self.path, settings, self._reading)
 
     def current(self) -> Catalogue:
         with self._lock:
             if self._catalogue is None:
-                self._seen, self._catalogue = self._stamp(), self._read()
-            elif self._follow and (stamp := self._stamp()) != self._seen:
-                self._seen = stamp
+                self._watch.changed()
+                self._catalogue = self._read()
+            elif self._follow and self._watch.due():
                 try:
-                    self._catalogue = self._read()
+                    if self._watch.changed():
+                        self._catalogue = self._read()
                 except LinUCBError as error:
                     _log.warning("keeping the catalogue in use: %s", error)
             return self._catalogue
-
-    def _stamp(self) -> object:
-        try:
-            if storage.is_local(self.path):
-                status = os.stat(self.path)
-                return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if time.monotonic() < self._next_look:
-                return self._seen
-            self._next_look = time.monotonic() + _REMOTE_INTERVAL
-            return storage.digest(self.path)
-        except (OSError, LinUCBError):
-            return None
 
     def _read(self) -> Catalogue:
         if os.path.isdir(self.path):
@@ -154,15 +141,15 @@ def _to_bytes(items: Mapping[str, Features]) -> bytes:
 
 def _vectors(items: Mapping[str, Features], settings: Settings, path: str | None) -> dict[str, list[float]]:
     """An item that the model cannot use is an error in the file at `path`, and otherwise is left out."""
-    vectors = {}
-    if path and not settings.layout.crossed:
+    vectors, cross = {}, settings.encoder.cross
+    if path and not cross:
         check_arm_count(len(items))
     for arm, features in items.items():
         try:
             if settings.items:
-                vectors[arm] = settings.items.encode(features)
-            elif settings.layout.crossed and path:
-                hash_item(settings.layout, arm, features)
+                vectors[arm] = encode_item(settings.items.encoder, features).tolist()
+            elif cross and path:
+                cross.hash_item(arm, features)
         except BadRecord as fault:
             if path:
                 raise LinUCBError(f"the catalogue {path} has a bad item, {arm!r:.60}: {fault}") from None

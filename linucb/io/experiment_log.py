@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from linucb.data.arrays import Floats, Ints, factorize, texts
+from linucb.data.arrays import Ints, factorize, texts
 from linucb.data.events import Events
 from linucb.data.values import as_slot, category_key
 from linucb.evaluation.groups import CONTROL, TREATMENT, GroupSums, visitor_keys
-from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
@@ -18,16 +18,16 @@ from linucb.io.in_memory import Loader
 from linucb.io.kinds import EventKind
 from linucb.io.listing import Paths
 from linucb.io.options import Reading
-from linucb.io.parsing.columns import missing_column, request_column
+from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.parser import Parser
-from linucb.io.parsing.shown import Shown
+from linucb.io.parsing.shown import SlotTable
 from linucb.io.reader import Log
 from linucb.join.rules import JoinRules
 
 
 @dataclass(frozen=True)
 class GroupKind(EventKind):
-    """Its blocks are `Events` whose context is 1 in the control group, the control share and the visitor."""
+    """Its blocks are `Events` without contexts, whose notes say which group each is in, and why."""
 
     share: float | None = None  # for decisions that do not say
     visitor: str | None = None  # the column, in place of `control_by`
@@ -35,7 +35,7 @@ class GroupKind(EventKind):
     def every_row(self, parser: Parser, split: Split) -> Events:
         times = parser.timestamps(required=self.joining or parser.reading.has_range)
         parser.keep_range(times)
-        contexts = self._assignments(parser)
+        notes, contexts = self._assignments(parser), np.empty((len(times), 0))
         names, codes = factorize(parser.texts(parser.field("arm")).fill_null(""))
         rewards = np.zeros(len(times))
         if not self.joining:
@@ -45,13 +45,13 @@ class GroupKind(EventKind):
         slots, ids = _slots(parser), None
         if self.joining or self.with_ids or slots is not None:
             table = parser.table
-            known = parser.keys(required=self.joining or not (slots is None or isinstance(table, Shown)))
+            known = parser.keys(required=self.joining or not (slots is None or isinstance(table, SlotTable)))
             ids, missing = texts(known), np.flatnonzero(known.is_null().to_numpy())
             ids[missing] = table.sources(missing)
         sources = parser.table.sources(np.arange(len(times))) if self.joining else None
-        return Events(names, codes, contexts, rewards, weights, times, ids, None, sources, slots)
+        return Events(names, codes, contexts, rewards, weights, times, ids, None, sources, slots, notes=notes)
 
-    def _assignments(self, parser: Parser) -> Floats:
+    def _assignments(self, parser: Parser) -> dict[str, Any]:
         table = parser.table
         named = parser.texts(table.find("group")).str.strip_chars().str.to_lowercase()
         control, treatment = ((named == name).fill_null(False).to_numpy() for name in (CONTROL, TREATMENT))
@@ -63,13 +63,17 @@ class GroupKind(EventKind):
         alone = parser.live & (~(control | treatment) | (shares == 0) | (shares == 1))
         parser.counts["ungrouped"] = int(alone.sum())
         parser.live &= ~alone
-        column = request_column(table, self.visitor) if self.visitor else table.find("control_by")
+        column = table.find_own(self.visitor) if self.visitor else table.find("control_by")
         visitors, codes = factorize(parser.texts(column))
         visitors = [name and category_key(name) for name in visitors]
         if not (self.share or np.isnan(shares[parser.live]).all()):
             parser.reject(np.isnan(shares), "bad_group", "it has no control share, as the others have")
         shares = np.where(np.isnan(shares), self.share or 0.0, shares)
-        return np.column_stack([control, shares, visitor_keys(visitors)[codes]])
+        return {
+            "control": control.astype(np.int64),
+            "share": shares,
+            "visitor": visitor_keys(visitors)[codes],
+        }
 
     def warnings(self, sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
         parsers = [Parser(table, settings, reading) for table in sample]
@@ -105,7 +109,7 @@ def _weight_column(parser: Parser) -> str | None:
 def _slots(parser: Parser) -> Ints | None:
     """From the pages, or from `slot` in a log that has a row for each, under the page's id."""
     table = parser.table
-    if isinstance(table, Shown):
+    if isinstance(table, SlotTable):
         return table.slots
     if (column := table.find("slot")) is None or parser.field("event_id") is None:
         return None
@@ -129,13 +133,13 @@ def read_groups(
     """With `rewards`, the files hold decisions. Of a model's settings, only the names of columns count."""
     log = Log(paths, kind, reading)
     log.refuse_if_empty("decisions")
-    known = remembered or Settings(Layout())
-    settings = Settings(Layout(), columns=known.columns | reading.named_columns, rewards=known.rewards)
+    known = remembered or Settings()
+    settings = Settings(columns=known.columns | reading.named_columns, rewards=known.rewards)
     loader.tally.warnings += log.check(settings)
     blocks = loader.load(log, settings)[0]
     if not blocks and not any(table.find("group") for table in log.sample):
         raise missing_column(log.sample[0], "group", "decisions have one when they are made with --control")
-    if kind.visitor and blocks and not any(block.contexts[:, 2].any() for block in blocks):
+    if kind.visitor and blocks and not any(block.notes["visitor"].any() for block in blocks):
         raise missing_column(log.sample[0], kind.visitor, "check --control-by")
     if not blocks:
         return GroupSums()
@@ -154,5 +158,5 @@ def _summed(events: Events) -> GroupSums:
     if events.slots is not None and events.ids is not None:
         pages = factorize(events.ids)[1]
         rewards, rows = np.bincount(pages, rewards).astype(np.float64), np.unique(pages, return_index=True)[1]
-    control, shares, keys = events.contexts[rows].T
-    return GroupSums.of(control > 0, rewards, shares, keys.astype(np.int64), events.weights[rows])
+    control, shares, keys = (events.notes[name][rows] for name in ("control", "share", "visitor"))
+    return GroupSums.of(control > 0, rewards, shares, keys, events.weights[rows])

@@ -1,6 +1,6 @@
 """A whole log read into memory, without a pipeline, for what must go through it in order."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,12 +9,11 @@ import numpy as np
 
 from linucb.data.events import Events
 from linucb.data.rejected import Rejected
-from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.requests import ENTRY, FreshIds, Request, Requests
 from linucb.data.tally import Tally
 from linucb.evaluation.choice_log import ChoiceLog
-from linucb.features.catalogue import Catalogue
-from linucb.features.hashing import hash_item, hash_visitor, visitor_fields
-from linucb.features.settings import Settings
+from linucb.features.records import CrossEncoder, record_encoder
+from linucb.features.settings import Catalogue, Settings
 from linucb.features.statistics import Statistics, completed
 from linucb.io.catalogue import CatalogueFile, logged_version, open_catalogue
 from linucb.io.formats.split import Split
@@ -23,6 +22,7 @@ from linucb.io.listing import Paths
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.schema import infer_settings
+from linucb.io.parsing.terms import asked_terms
 from linucb.io.parsing.warnings import category_warnings
 from linucb.io.reader import Log, Parsed, Planner, Reader, check_spelled_alike
 from linucb.join.batch import join_batch
@@ -46,10 +46,10 @@ class Loader:
         """The blocks in the files' order, and the settings with the log's categories and scaling."""
         self.paths += log.listing.paths
         splits = self._splits(log)
-        if log.kind.needs(settings).layout.needs_a_look or standardize:
+        if log.kind.needs(settings).encoder.needs_a_look or standardize:
             found = Statistics.merged(map(Reader(log.kind, settings, log.reading).statistics, splits))
             settings = completed(settings, found, standardize)
-            self.tally.warnings += category_warnings(settings.layout)
+            self.tally.warnings += category_warnings(settings.encoder)
         blocks, reader = [], Reader(log.kind, settings, log.reading)
         for parsed in (
             found for split in splits for found in reader.read(split) if isinstance(found, Parsed)
@@ -90,10 +90,13 @@ class _FieldKind(ChoiceKind):
     fields: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def block(self, parser: Parser, split: Split) -> Logged:
-        logged, settings = super().block(parser, split), parser.settings
-        for _, record in parser.records() if self.noting and settings.layout.crossed else ():
-            for name, value in visitor_fields(settings, record).items():
-                self.fields[name].update(hash_visitor(settings, {name: value})[0][1:])
+        logged, reader = super().block(parser, split), parser.reader
+        if self.noting and isinstance(reader, CrossEncoder):
+            for _, fields in parser.each_record(lambda _, record: reader.visitor_fields(record)):
+                for name, value in fields.items():
+                    self.fields[name].update(
+                        np.frombuffer(reader.cross.hash_visitor({name: value}), ENTRY)["key"][1:].tolist()
+                    )
         return logged
 
 
@@ -112,7 +115,7 @@ def read_choices(
     kind = _FieldKind(joining=bool(rewards), with_ids=dedup, arm_is_candidate=True)
     files = Log(paths, kind, reading)
     files.refuse_if_empty("events")
-    files.look_for([*training.features, *training.categorical, *training.hashed])
+    files.look_for(term.field for term in asked_terms(training))
     settings = infer_settings(training, reading, files.sample)
     catalogue = open_catalogue(training, settings, reading, keep=False)
     parsers = (kind.parser(table, settings, reading) for table in files.sample)
@@ -136,55 +139,46 @@ def _concat(blocks: Sequence[Logged], settings: Settings, given: CatalogueFile |
     events = Events.concat([block.events for block in blocks])
     arms = sorted(events.names[code] for code in np.unique(events.codes))
     check_arm_count(len(arms))
-    parts = [block.requests for block in blocks]
-    if not (
-        given or any(part.candidates or part.offers for part in parts) or any(b.versions for b in blocks)
-    ):
-        return ChoiceLog(settings, arms, events, None)
-    requests = Requests.concat(parts, FreshIds(len(events)))
     versions = [version for block in blocks for version in block.versions or [None] * len(block.events)]
-    if requests.candidates is None and len(set(versions)) == 1:
-        catalogue = logged_version(versions[0], settings, given) or Catalogue(
-            {arm: {} for arm in arms}, "", {}
-        )
+    reader, ids = record_encoder(settings), FreshIds(len(events))
+    if not (given or any(versions) or any(b.requests.candidates or b.requests.visitors for b in blocks)):
+        return ChoiceLog(settings, arms, events, Requests(ids, events.contexts))
+    asked = [block.requests[row] for block in blocks for row in range(len(block.requests))]
+    catalogues = {version: logged_version(version, settings, given) for version in set(versions)}
+    if len(catalogues) == 1 and not any(request.candidates for request in asked):
+        catalogue = catalogues[versions[0]] or Catalogue({arm: {} for arm in arms}, "", {})
         if catalogue.items.keys() >= set(arms):
-            return ChoiceLog(settings, sorted(catalogue.items), events, None, requests.offers, catalogue)
-    if given or any(versions) or requests.offers:
-        requests = _listing_catalogues(requests, versions, arms, settings, given)
-    return ChoiceLog(settings, arms, events, requests.candidates, requests.offers)
+            return ChoiceLog(
+                settings, sorted(catalogue.items), events, Requests.of(asked, ids, reader.width), catalogue
+            )
+    if given or any(versions) or not reader.by_column:
+        known = {version: found.items if found else {} for version, found in catalogues.items()}
+        items = {v: {arm: reader.item(arm, item) for arm, item in own.items()} for v, own in known.items()}
+        asked = [
+            _spelled_out(request, items[version], arms)
+            for request, version in zip(asked, versions, strict=True)
+        ]
+    return ChoiceLog(settings, arms, events, Requests.of(asked, ids, reader.width))
 
 
-def _listing_catalogues(
-    requests: Requests,
-    versions: list[str | None],
-    arms: list[str],
-    settings: Settings,
-    given: CatalogueFile | None,
-) -> Requests:
-    """With each request's catalogue, or else the log's `arms`, spelled out where it has no candidates."""
-    names, hashed = {}, {}
-    for version in set(versions):
-        catalogue = logged_version(version, settings, given)
-        names[version], items = (list(catalogue.items), catalogue.items) if catalogue else (arms, {})
-        hashed[version] = {arm: hash_item(settings.layout, arm, item) for arm, item in items.items()}
-    listed = requests.candidates or Candidates.of([None] * len(requests))
-    if listed.contexts is None:
-        listed = Candidates.of([listed.of_row(row) or names[version] for row, version in enumerate(versions)])
-    offers = requests.offers and [
-        Offer(offer.visitor, ChainMap(dict(offer.items), hashed[version]))
-        for offer, version in zip(requests.offers, versions, strict=True)
+def _spelled_out(request: Request, catalogue: Mapping[str, bytes], arms: list[str]) -> Request:
+    """With its own version of the catalogue, or else the log's `arms`, in place of what it leaves to that."""
+    names = request.candidates or list(catalogue) or arms
+    items = [
+        item or catalogue.get(arm)
+        for arm, item in zip(names, request.items or [None] * len(names), strict=True)
     ]
-    return replace(requests, candidates=listed, offers=offers)
+    return Request(request.contexts, names, items if any(items) else None)
 
 
 def _numbered(events: Events) -> Events:
-    """With its row as a last feature, so that an event finds its candidates again after a join."""
-    return replace(events, contexts=np.column_stack([events.contexts, np.arange(len(events))]))
+    """With a note of its row, so that an event finds its request again after a join."""
+    return replace(events, notes={"row": np.arange(len(events))})
 
 
 def _survivors(log: ChoiceLog, numbered: Events) -> ChoiceLog:
-    order = np.argsort(numbered.contexts[:, -1])
-    kept = log.take(numbered.contexts[order, -1].astype(np.int64))
+    order = np.argsort(numbered.notes["row"])
+    kept = log.take(numbered.notes["row"][order])
     events = replace(kept.events, rewards=numbered.rewards[order], sources=None)
     shown = sorted(events.names[code] for code in np.unique(events.codes))
     return replace(kept, events=events, arms=log.arms if log.catalogue else shown)

@@ -9,20 +9,18 @@ import numpy as np
 
 from linucb.data.arrays import Bools, Floats, Texts, factorize, groups, texts
 from linucb.data.events import Events
+from linucb.data.fields import place_among
 from linucb.data.requests import FreshIds, Requests
 from linucb.data.times import NO_TIME, now
 from linucb.errors import BadRecord
-from linucb.features.encoding import place_among
-from linucb.features.layout import Layout
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, logged_version
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing import warnings
-from linucb.io.parsing.item_warnings import item_warnings
 from linucb.io.parsing.parser import Parser, RequestBlock
-from linucb.io.parsing.shown import Shown, as_shown
+from linucb.io.parsing.shown import SlotTable, as_shown
 from linucb.join.rules import Rewards
 from linucb.policy.scorer import NO_CANDIDATES
 
@@ -82,7 +80,7 @@ class EventKind(Kind):
             joining=self.joining,
             with_ids=self.with_ids,
             with_propensities=self.with_propensities,
-            items=self.catalogue.current().items if self.catalogue and parser.layout.crossed else {},
+            items=self.catalogue.current().items if self.catalogue else {},
             learning=self.learning,
         )
 
@@ -92,7 +90,7 @@ class EventKind(Kind):
     def warnings(self, sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
         shown = [as_shown(table, settings, reading) for table in sample]
         catalogue = self.catalogue.current().items if self.catalogue else None
-        found = item_warnings(shown, settings, reading, catalogue)
+        found = warnings.item_warnings([Parser(table, settings, reading) for table in shown], catalogue)
         return warnings.event_warnings(shown, settings, reading, self.known_arms) + found
 
 
@@ -159,10 +157,10 @@ class ChoiceKind(EventKind):
 
 def _requests(parser: Parser, events: Events) -> Requests:
     table = parser.table
-    if not parser.layout.crossed and table.find("candidates") is None:
+    if parser.reader.by_column and table.find("candidates") is None:
         return Requests(FreshIds(len(events)), events.contexts)
     rows = np.arange(len(table))
-    if isinstance(table, Shown) and table.source is not None and table.rows is not None:
+    if isinstance(table, SlotTable) and table.source is not None and table.rows is not None:
         rows, table = table.rows, table.source
     asked = Parser(table, parser.settings, parser.reading)
     requests = asked.requests().take(rows)
@@ -199,7 +197,7 @@ class RewardKind(Kind):
         return warnings.time_warnings(sample, settings, reading, column)
 
     def needs(self, settings: Settings) -> Settings:
-        return Settings(Layout(), columns=settings.columns, rewards=settings.rewards)
+        return Settings(columns=settings.columns, rewards=settings.rewards)
 
 
 @dataclass(frozen=True)

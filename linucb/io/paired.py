@@ -10,7 +10,7 @@ from linucb.features.settings import Settings
 from linucb.io.formats.split import Split
 from linucb.io.kinds import ChoiceKind, Logged
 from linucb.io.parsing.parser import Parser
-from linucb.io.parsing.shown import Shown
+from linucb.io.parsing.shown import SlotTable
 
 
 class Baseline(NamedTuple):
@@ -28,7 +28,7 @@ class PairedKind(ChoiceKind):
 
     def block(self, parser: Parser, split: Split) -> Any:
         kind, settings, inputs = self.baseline
-        table = parser.table.source if isinstance(parser.table, Shown) else parser.table
+        table = parser.table.source if isinstance(parser.table, SlotTable) else parser.table
         assert table is not None
         settings = replace(settings, columns=parser.settings.columns)
         other = kind.parser(table, settings, parser.reading, strict=parser.strict)

@@ -12,6 +12,7 @@ from linucb.data.inputs import Input
 from linucb.data.rejected import EXPECTED_REASONS, Rejected
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
+from linucb.features.records import CrossEncoder, record_encoder
 from linucb.features.settings import Settings
 from linucb.features.statistics import Statistics, measuring
 from linucb.io import files, progress
@@ -46,7 +47,6 @@ class Reader:
     kind: Kind
     settings: Settings
     reading: Reading
-    in_stream: bool = False
 
     def read(self, split: Split) -> Iterator[Parsed | Input]:
         """The split's new records and, where progress is kept, the progress that they make."""
@@ -71,26 +71,24 @@ class Reader:
 
         Unless they are also `of_numbers`, only the blocks that may hold a new category are encoded.
         """
-        layout, total = self.settings.layout, None
-        reader = replace(self, settings=replace(self.settings, layout=measuring(layout)))
+        encoder, total = self.settings.encoder, None
+        reader = replace(self, settings=replace(self.settings, encoder=measuring(encoder)))
         for table in files.read(replace(split, again=True), self.reading):
             for parser in reader._parsers(table.after(split.after)):
-                columns = {n: parser.texts(parser.feature(n, gaps=True)) for n in layout.categorical}
+                columns = {n: parser.texts(parser.feature(n, gaps=True)) for n in encoder.categories}
                 known = total and all(
                     total.categories[n].issuperset(_distinct(c)) for n, c in columns.items()
                 )
-                if of_numbers or layout.lacks_means or not known:
+                if of_numbers or encoder.lacks_means or not known:
                     raw = self.kind.block(parser, split).contexts
                     found = {name: _distinct(column.filter(parser.live)) for name, column in columns.items()}
                     total = Statistics.merged([total, Statistics.of(raw, found) if len(raw) else None])
         return total
 
     def _parsers(self, table: Table) -> Iterator[Parser]:
-        rows = _BLOCK_NUMBERS // max(1, self.kind.needs(self.settings).layout.dimension)
+        rows = _BLOCK_NUMBERS // max(1, self.kind.needs(self.settings).encoder.dimension)
         for part in table.slices(rows):
-            parser = self.kind.parser(part, self.settings, self.reading)
-            parser.in_stream = self.in_stream
-            yield parser
+            yield self.kind.parser(part, self.settings, self.reading)
 
 
 def _distinct(names: pl.Series) -> frozenset[str]:
@@ -129,6 +127,21 @@ class Log:
         first = options.get("reward_id_column") if isinstance(self.kind, RewardKind) else None
         parsers = (self.kind.parser(next(t.slices(1000)), settings, self.reading) for t in self.sample[:5])
         return [name for parser in parsers for name in parser.keys(required=False, first=first).drop_nulls()]
+
+    def visitor_fields(self, settings: Settings) -> list[str] | None:
+        """Those that the first records have, if the model takes whatever fields a visitor has."""
+        reader, tables = record_encoder(settings), (next(table.slices(100)) for table in self.sample)
+        if not isinstance(reader, CrossEncoder) or reader.cross.visitor:
+            return None
+        shown = (self.kind.parser(table, settings, self.reading).table for table in tables)
+        return sorted(
+            {
+                name
+                for table in shown
+                for record in table.to_records()
+                for name in reader.visitor_fields(record)
+            }
+        )
 
     def refuse_if_empty(self, what: str) -> None:
         if not any(len(table) + len(table.broken) for table in self.sample):
@@ -205,7 +218,7 @@ def stream_readers(
 ) -> dict[str, Reader]:
     """For each of a stream's sources. The range of time is about the events alone."""
     return {
-        EVENTS: Reader(EventKind(joining, catalogue=catalogue), settings, reading, in_stream=True),
-        REWARDS: Reader(RewardKind(), settings, reading.for_rewards(), in_stream=True),
+        EVENTS: Reader(EventKind(joining, catalogue=catalogue), settings, reading),
+        REWARDS: Reader(RewardKind(), settings, reading.for_rewards()),
         REQUESTS: Reader(RequestKind(paged=paged), settings, reading.at_any_time()),
     }

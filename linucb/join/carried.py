@@ -12,7 +12,7 @@ from linucb.data.arrays import Bools, Texts
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, format_time
 from linucb.features.changes import moved, sources
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.join.rules import Rewards
 
 CARRIED_BYTES = 2**25  # before compression
@@ -88,7 +88,7 @@ class Carried:
             rewards=rewards.take(np.argsort(rewards.ids, kind="stable")).distinct(),
         )
 
-    def under(self, old: Layout, new: Layout) -> Self:
+    def under(self, old: Encoder, new: Encoder) -> Self:
         contexts = moved(self.decisions.contexts, sources(old, new))
         return replace(self, decisions=replace(self.decisions, contexts=contexts))
 

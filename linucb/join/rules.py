@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
-from typing import Any, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from linucb.data import packing
 from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, texts
+from linucb.data.block import Block
 from linucb.data.events import Events
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.rejected import Rejected
@@ -19,7 +19,6 @@ from linucb.join.copies import as_shown
 
 DEFAULT_WAIT = "10m"
 AGGREGATES = ("sum", "first", "last", "max")
-_COLUMNS = ("ids", "values", "times", "reward_ids", "sources", "arms", "slots")
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,9 @@ class JoinRules:
 
 
 @dataclass(frozen=True, eq=False)
-class Rewards:
-    """A block of rewards, in columns."""
+class Rewards(Block):
+    COLUMNS = ("ids", "values", "times", "reward_ids", "sources", "arms", "slots")
+    GAPS: ClassVar = {"arms": None, "slots": None}
 
     ids: Texts  # the event ids that they are for
     values: Floats
@@ -51,21 +51,11 @@ class Rewards:
     arms: Texts | None = None  # what they name, as text, if any does
     slots: Texts | None = None
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def take(self, rows: Ints | Bools) -> Self:
-        return type(self)(*(None if (c := getattr(self, name)) is None else c[rows] for name in _COLUMNS))  # type: ignore[arg-type]
-
     @classmethod
     def concat(cls, blocks: Sequence[Self]) -> Self:
         if not blocks:
             return cls(texts(()), np.empty(0), np.empty(0, np.int64), texts(()), texts(()))
-        used = [name for name in _COLUMNS if any(getattr(block, name) is not None for block in blocks)]
-        return cls(**{name: np.concatenate([block.column(name) for block in blocks]) for name in used})
-
-    def column(self, name: str) -> Any:
-        return np.full(len(self), None) if (values := getattr(self, name)) is None else values
+        return super().concat(blocks)
 
     def distinct(self, *, by_place: bool = True) -> Self:
         """Each reward once, in order of time and then value.
@@ -102,17 +92,6 @@ class Rewards:
             )
             for id_, value, time, own, source, arm, slot in zip(*columns, strict=True)
         ]
-
-    def to_bytes(self) -> bytes:
-        return packing.pack({}, **{name: getattr(self, name) for name in _COLUMNS})
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        fields = packing.unpack(data)
-        lists: dict[str, Any] = {
-            name: texts(value) for name, value in fields.items() if isinstance(value, list)
-        }
-        return cls(**fields | lists)
 
 
 class Joined(NamedTuple):

@@ -33,12 +33,12 @@ class Shared:
         from scipy.linalg.lapack import dtrtri
 
         self._settings = settings
-        layout, size = settings.layout, settings.shared_count
+        encoder, size = settings.encoder, settings.shared_count
         # The places of the context that β sees: the shared features, then the own ones to be crossed.
-        self._inputs = np.r_[layout.own : layout.dimension, 0 : layout.own if settings.items else 0]
-        self._columns = np.r_[0 : layout.own, self._inputs, -1]
+        self._inputs = np.r_[encoder.own : encoder.dimension, 0 : encoder.own if settings.items else 0]
+        self._columns = np.r_[0 : encoder.own, self._inputs, -1]
         self._solutions = {arm: self._solve(ledger) for arm, ledger in ledgers.items()}
-        self._unseen = self._solve(Ledger.empty(layout.dimension))
+        self._unseen = self._solve(Ledger.empty(encoder.dimension))
         contributions = (
             np.column_stack([self._lift(solution.remainder[:, :-1], arm), solution.remainder[:, -1]])
             for arm, solution in sorted(self._solutions.items())
@@ -50,26 +50,26 @@ class Shared:
         self.residual = float(joint[-1, -1] ** 2)  # the least value of the ridge regression's loss
 
     def _solve(self, ledger: Ledger) -> Solution:
-        return solve(ledger.triangle[:, self._columns], self._settings.layout.own, self._settings.ridge)
+        return solve(ledger.triangle[:, self._columns], self._settings.encoder.own, self._settings.ridge)
 
     def _item(self, arm: str, item: Floats | None = None) -> Floats:
         items = self._settings.items
         if items and (vector := items.vectors.get(arm, item)) is not None:
             return np.asarray(vector, np.float64)
-        return np.zeros(items.layout.dimension if items else 0)
+        return np.zeros(items.encoder.dimension if items else 0)
 
     def _lift(self, inputs: Floats, arm: str) -> Floats:
         """Takes rows of inputs to the arm's shared features."""
-        plain = self._settings.layout.dimension - self._settings.layout.own
+        plain = self._settings.encoder.dimension - self._settings.encoder.own
         crossed = self._item(arm)[:, None] * inputs[:, None, plain:]
         return np.hstack([inputs[:, :plain], crossed.reshape(len(inputs), -1)])
 
     def parts(self, arm: str, item: Floats | None = None) -> Parts:
         """`item` holds the encoded features of an arm that is not in the item table."""
-        layout, solution = self._settings.layout, self._solutions.get(arm, self._unseen)
-        theta, coupling = np.zeros(layout.dimension), np.eye(layout.dimension)[self._inputs]
-        theta[: layout.own] = solution.theta
-        coupling[:, : layout.own] -= solution.coupling.T
+        encoder, solution = self._settings.encoder, self._solutions.get(arm, self._unseen)
+        theta, coupling = np.zeros(encoder.dimension), np.eye(encoder.dimension)[self._inputs]
+        theta[: encoder.own] = solution.theta
+        coupling[:, : encoder.own] -= solution.coupling.T
         return Parts(theta, solution.factor.T, coupling, self._item(arm, item))
 
     def theta(self, arm: str) -> Floats:

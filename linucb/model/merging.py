@@ -10,9 +10,10 @@ import numpy as np
 from linucb.data.inputs import Input
 from linucb.data.times import NO_TIME, format_duration, format_time
 from linucb.errors import UsageError
-from linucb.features.changes import with_categories_of
 from linucb.features.settings import Items, Settings
+from linucb.features.terms.constants import Positions
 from linucb.join.carried import Carried
+from linucb.model.learner import learner_of
 from linucb.model.model import Model, check_arm_count
 from linucb.model.snapshot import Snapshot
 
@@ -29,17 +30,13 @@ def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Mod
     warnings += [
         f"{name} does not list the files of all its events, so any that another has learned too count twice"
         for name, model in models.items()
-        if sum(item.length for item in model.inputs) * (model.settings.layout.positions + 1) < model.events
+        if sum(item.length for item in model.inputs) * (model.settings.encoder.positions + 1) < model.events
     ]
     arms: dict[str, Snapshot] = {}
-    for model in models.values():
-        for arm, snapshot in model.under(settings).arms.items():
-            arms[arm] = arms[arm].merge(snapshot.ledger, settings) if arm in arms else snapshot
-    carried = Carried.concat(
-        Carried.from_text(model.carried).under(model.settings.layout, settings.layout)
-        for model in models.values()
-        if model.carried
-    )
+    learner, alike = learner_of(settings), [model.under(settings) for model in models.values()]
+    for arm, snapshot in (pair for model in alike for pair in model.arms.items()):
+        arms[arm] = learner.merge(arms[arm], snapshot.ledger) if arm in arms else snapshot
+    carried = Carried.concat(Carried.from_text(model.carried) for model in alike if model.carried)
     carried = replace(carried, decisions=carried.decisions.distinct())
     inputs = [item for model in models.values() for item in model.inputs]
     total = Model(settings, arms.values(), inputs, carried.to_text())
@@ -49,25 +46,19 @@ def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Mod
 
 def _traits(settings: Settings) -> dict[str, Any]:
     """What two models must have alike. Categories and positions may differ, and the order of columns."""
-    layout = settings.layout
-    lists = {name: sorted(getattr(layout, name)) for name in ("numeric", "categorical", "shared")}
-    return {
+    encoder, items = settings.encoder, settings.item_encoder
+    by_option: dict[str, list[str]] = {}
+    for term in encoder.terms:
+        if not isinstance(term, Positions):
+            by_option.setdefault(term.option, []).append(term.summary)
+    return {option: ", ".join(sorted(terms)) for option, terms in by_option.items()} | {
         "ridge": settings.ridge,
         "half-life": settings.half_life and format_duration(settings.half_life),
         "--arm-ttl": settings.arm_ttl and format_duration(settings.arm_ttl),
-        "--hash-dimension": layout.crossed,
-        "context length": layout.context,
-        "shared context length": layout.shared_context,
-        "--features": lists["numeric"] or layout.visitor,
-        "--categorical": lists["categorical"] or layout.labels,
-        "--hashed": layout.hashed,
-        "--shared-features": lists["shared"],
-        "--intercept": layout.intercept,
-        "scaling": layout.scaling,
-        "--missing": layout.missing,
-        "table of means": layout.means,
-        "item table's features": settings.items
-        and (settings.items.layout.names, settings.items.layout.scaling),
+        "scaling": encoder.scaling,
+        "--missing": encoder.missing,
+        "table of means": encoder.means,
+        "item table's features": items.terms and (items.names, items.scaling),
     }
 
 
@@ -79,12 +70,12 @@ _ADVICE = {
 
 
 def _check_fit(names: tuple[str, str], left: Settings, right: Settings) -> None:
-    theirs = _traits(right)
-    for what, own in _traits(left).items():
-        if own != theirs[what]:
+    ours, theirs = _traits(left), _traits(right)
+    for what in ours | theirs:
+        if (own := ours.get(what)) != theirs.get(what):
             raise UsageError(
                 f"{names[0]} and {names[1]} do not fit: the {what} is {own or 'none'!s:.120} in one, and "
-                f"{theirs[what] or 'none'!s:.120} in the other{_ADVICE.get(what, '')}"
+                f"{theirs.get(what) or 'none'!s:.120} in the other{_ADVICE.get(what, '')}"
             )
 
 
@@ -94,13 +85,13 @@ def _joined(settings: Settings, other: Settings, name: str) -> Settings:
         for arm, vector in other.items.vectors.items():
             if items.vectors.get(arm, vector) != vector:
                 raise UsageError(f"{name} does not fit: its item table has other features for {arm!r}")
-        items = Items(items.layout, items.vectors | other.items.vectors)
+        items = Items(items.encoder, items.vectors | other.items.vectors)
     return replace(
         settings,
-        layout=with_categories_of(settings.layout, other.layout),
+        encoder=settings.encoder.with_categories_of(other.encoder),
         items=items,
         retired=tuple(sorted({*settings.retired, *other.retired})),
-    ).with_slots(other.layout.positions + 1)
+    ).with_slots(other.encoder.positions + 1)
 
 
 def _overlap(names: str, left: Model, right: Model) -> list[str]:

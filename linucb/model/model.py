@@ -1,38 +1,25 @@
 """A model: the arms' snapshots taken together."""
 
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import cached_property
 
 import numpy as np
 
 from linucb.data.arrays import Floats
-from linucb.data.events import Events
 from linucb.data.inputs import Input
 from linucb.data.limits import MAX_ARMS
 from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
-from linucb.features.catalogue import Catalogue
-from linucb.features.settings import Items, Settings
+from linucb.features.settings import Catalogue, Items, Settings
+from linucb.join.carried import Carried
 from linucb.model.hybrid import Shared
+from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger, solve
 from linucb.model.snapshot import Snapshot
 
 # A column this much larger than the part of it that no other column explains has few digits left.
 _CONDITION_LIMIT = 1e11
-
-
-# A shared-only model's one regression stands where an arm would. Its other shards are `*1`, `*2` and so on.
-SHARED = "*"
-_SHARD_RUN = 1024  # events; a visit to a shard costs as much as some hundred steps
-
-
-def dealt_to_shards(events: Events, shards: int = 1) -> Events:
-    """For a shared-only model, whose ledgers merge whichever shard has which event."""
-    names = [SHARED, *(f"{SHARED}{shard}" for shard in range(1, shards))]
-    runs = random.randrange(shards) + np.arange(len(events)) // _SHARD_RUN
-    return replace(events, names=names, codes=runs % shards)
 
 
 def newest_snapshots(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:
@@ -66,25 +53,27 @@ class Model:
     ) -> None:
         self.settings = settings
         self.inputs, self.carried = inputs, carried
-        newest = newest_snapshots(snapshots)
-        if settings.layout.crossed and newest.keys() - {SHARED}:
-            merge = partial(Ledger.merge, half_life=settings.half_life)
-            ledger = reduce(merge, (newest[shard].ledger for shard in sorted(newest)))
-            newest = {SHARED: Snapshot.from_ledger(SHARED, ledger, settings)}
+        newest = learner_of(settings).assembled(newest_snapshots(snapshots))
         self.newest = max((snapshot.ledger.newest for snapshot in newest.values()), default=NO_TIME)
         oldest_kept = self.newest - settings.arm_ttl if settings.arm_ttl else NO_TIME
         self.arms = {
             arm: newest[arm]
             for arm in sorted(newest)
-            if not newest[arm].retired and newest[arm].ledger.newest >= oldest_kept
+            if not newest[arm].expired and newest[arm].ledger.newest >= oldest_kept
         }
         self.events = sum(snapshot.count for snapshot in self.arms.values())
 
+    @property
+    def arm_names(self) -> list[str]:
+        """A shared-only model has none."""
+        return [] if self.settings.shared_only else list(self.arms)
+
     def under(self, settings: Settings) -> "Model":
         """The same events under other settings. A feature that is new was 0 in them all."""
-        return Model(
-            settings, (arm.under(self.settings, settings) for arm in self.arms.values()), self.inputs
-        )
+        old, carried = self.settings, self.carried
+        if carried and old.encoder != settings.encoder:
+            carried = Carried.from_text(carried).under(old.encoder, settings.encoder).to_text()
+        return Model(settings, (arm.under(old, settings) for arm in self.arms.values()), self.inputs, carried)
 
     def with_items(self, catalogue: Catalogue | None) -> "Model":
         """With the catalogue's features in the item table, if there is one."""
@@ -94,7 +83,7 @@ class Model:
         wanted = {arm: known[arm] for arm in (*self.arms, *catalogue.items) if arm in known}
         if wanted.items() <= items.vectors.items():
             return self
-        return self.under(replace(self.settings, items=Items(items.layout, items.vectors | wanted)))
+        return self.under(replace(self.settings, items=Items(items.encoder, items.vectors | wanted)))
 
     def ledger(self, arm: str) -> Ledger:
         """The arm's ledger at the age common to all arms."""
@@ -102,7 +91,7 @@ class Model:
 
     @cached_property
     def shared(self) -> Shared | None:
-        if not self.settings.hybrid:
+        if not self.settings.shared_count:
             return None
         return Shared({arm: self.ledger(arm) for arm in self.arms}, self.settings)
 
@@ -113,13 +102,6 @@ class Model:
             snapshot = Snapshot.from_ledger(arm, ledger, self.settings)
         return self.shared.theta(arm) if self.shared else snapshot.theta, snapshot.a_inv
 
-    def stepped(self, arm: str) -> Snapshot | None:
-        """The arm's snapshot, if its own θ and A⁻¹ give its means and widths. Otherwise `estimator` does."""
-        snapshot, settings = self.arms.get(arm), self.settings
-        if snapshot is None or settings.hybrid or settings.half_life:
-            return None
-        return snapshot if snapshot.ledger.is_well_conditioned(snapshot.a_inv, settings.ridge) else None
-
     def estimator(self, arm: str, item: Floats | None = None) -> tuple[Floats, Floats]:
         """w and W such that an encoded context v has the mean wᵀv and the width ‖W v‖, for any arm.
 
@@ -127,7 +109,7 @@ class Model:
         """
         if self.shared:
             return self.shared.estimator(arm, item)
-        own, ridge = self.settings.layout.own, self.settings.ridge
+        own, ridge = self.settings.encoder.own, self.settings.ridge
         if arm not in self.arms:
             return np.zeros(own), np.eye(own) / ridge**0.5
         snapshot, ledger = self.arms[arm], self.ledger(arm)
@@ -136,18 +118,18 @@ class Model:
 
     def warnings(self) -> list[str]:
         """Where float64 can no longer tell columns apart."""
-        layout, strained = self.settings.layout, set()
+        encoder, strained = self.settings.encoder, set()
         for arm in self.arms:
             triangle = self.ledger(arm).triangle
             sizes = np.linalg.norm(triangle[:, :-1], axis=0)
             if sizes.max() > _CONDITION_LIMIT * self.settings.ridge**0.5:
                 spreads = np.linalg.norm(
-                    solve(triangle, layout.dimension, self.settings.ridge).factor, axis=1
+                    solve(triangle, encoder.dimension, self.settings.ridge).factor, axis=1
                 )
                 strained.update(np.flatnonzero(sizes * spreads > _CONDITION_LIMIT).tolist())
         if not strained:
             return []
-        names = ", ".join(layout.names[place] for place in sorted(strained))
+        names = ", ".join(encoder.names[place] for place in sorted(strained))
         return [
             f"the columns {names} are huge and nearly the same, so float64 cannot separate them and the "
             "model may be inexact; drop one, or use --standardize"

@@ -1,148 +1,295 @@
-"""From the candidates' probabilities to a choice, a page and a ranking, in NumPy."""
+"""The scorer's loop: from each request's candidates to its page and ranking, under any policy and posterior."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+import sys
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from linucb.compiling import exact_loop, loop
 from linucb.data.arrays import Floats, Ints
-from linucb.data.decisions import Choices
-from linucb.policy.arrays import Outcome
-from linucb.policy.lineups import Lineup
-from linucb.policy.policy import Policy, Ratings, tie_floor
+from linucb.data.limits import TIE
+from linucb.model.posteriors.arms import (
+    OFFERED,
+    WEIGHT,
+    Arms,
+    Lineup,
+    ceilings,
+    estimate,
+    reward_scale,
+    settle,
+    totals,
+)
+from linucb.policy.policy import COUNTING, OPTIMISTIC, THOMPSON, UNIFORM, Rule
+from linucb.policy.thompson import GRID_POINTS, integrate
+
+TREATMENT, ANY, FIRST = range(3)  # who chooses: the policy, or a control group's baseline
+UNDECIDED = -1  # in place of a choice that needs its draw, which most do not
+# The lines of `Scratch`. The first three and the ceiling are by candidate, and the rest by those that are left.
+SCORE, MEAN, WIDTH, _CEILING, _PLACE, _MERIT, _SPREAD, _CHANCE, _LINES = range(9)
+_LARGEST = sys.float_info.max
+_MOST_LEADERS = 16  # for more, skipping the other candidates is not worth keeping these in order
 
 
-class Rated(NamedTuple):
-    """Requests with equally many candidates, which are in order of name."""
+class Scratch(NamedTuple):
+    """Room to rate one request's candidates."""
 
-    rows: Ints  # (n,) places in the block of requests
-    names: Sequence[str]  # in order
-    codes: Ints  # (n, candidates) places in `names`
-    ratings: Ratings
-    probabilities: Floats  # (n, candidates)
-    arm_count: int
-    policy: Policy  # tuned to the model
+    lines: Floats
+    logs: Floats  # for Thompson sampling
 
-    def take(self, members: Ints) -> "Rated":
-        ratings = Ratings(*(values[members] for values in self.ratings))
-        return self._replace(
-            rows=self.rows[members],
-            codes=self.codes[members],
-            ratings=ratings,
-            probabilities=self.probabilities[members],
-        )
-
-    def without(self, picks: Ints) -> "Rated":
-        """For the next slot of each page: the policy chooses again, among the candidates that are left."""
-        left = np.arange(self.codes.shape[1]) != picks[:, None]
-        codes, *values = (array[left].reshape(len(picks), -1) for array in (self.codes, *self.ratings))
-        ratings = Ratings(*values)
-        return self._replace(
-            codes=codes, ratings=ratings, probabilities=self.policy.probabilities(ratings, self.arm_count)
-        )
-
-    def by(self, preferences: Floats) -> "Rated":
-        """For a baseline, which takes the most preferred candidate whatever the model says."""
-        policy, ratings = (
-            Policy(seed=self.policy.seed),
-            self.ratings._replace(scores=np.broadcast_to(preferences, self.codes.shape)),
-        )
-        chances = policy.probabilities(ratings, self.arm_count)
-        return self._replace(ratings=ratings, probabilities=chances, policy=policy)
+    @classmethod
+    def of(cls, count: int, kind: int) -> Self:
+        return cls(np.empty((_LINES, count)), np.empty((count + 2 if kind == THOMPSON else 0, GRID_POINTS)))
 
 
-def _pick(rated: Rated, ids: Sequence[str], slot: int = 0) -> Ints:
-    """Lay the probabilities end to end, and take the candidate on which the request's draw falls."""
-    probabilities = rated.probabilities
-    picks: Ints = probabilities.argmax(axis=1)
-    open_ = np.flatnonzero(probabilities[np.arange(len(picks)), picks] < 1)
-    if len(open_):
-        draws = rated.policy.draws(ids, rated.rows[open_], [slot])[:, 0]
-        ends = probabilities[open_].cumsum(axis=1)
-        picks[open_] = (ends[:, :-1] <= (draws * ends[:, -1])[:, None]).sum(axis=1)
-    return picks
+class Outcome(NamedTuple):
+    """The answers to n requests, as places in their lineup, or -1 past a request's last candidate."""
+
+    picks: Ints  # (n, slots + top_k): the page, and then the ranking
+    chances: Floats  # (n, slots): each slot's draw and, once it is made, the probability of its pick
+    ratings: Floats  # (n, 1 + top_k, 3): the score, mean and width of the first pick and of the ranking
+    # (n, 3 + slots, candidates), if it is not empty: every rating, and each slot's chances given the `picks`.
+    table: Floats
+
+    @classmethod
+    def of(cls, count: int, slots: int, top_k: int) -> Self:
+        picks = np.full((count, slots + top_k), UNDECIDED)
+        return cls(picks, np.empty((count, slots)), np.empty((count, 1 + top_k, 3)), np.empty((0, 0, 0)))
 
 
-def decided(rated: Rated, drawn: Rated, ids: Sequence[str], slots: int, top_k: int) -> Outcome:
-    """Pages as they are `drawn`, with the ratings and the ranking of `rated`."""
-    count, size = rated.codes.shape
-    outcome, every = Outcome.of(count, slots, top_k), np.arange(count)
-    drawn = drawn._replace(codes=np.broadcast_to(np.arange(size), (count, size)))
-    for slot in range(min(slots, size)):
-        picks = _pick(drawn, ids, slot)
-        outcome.picks[:, slot], outcome.chances[:, slot] = (
-            drawn.codes[every, picks],
-            drawn.probabilities[every, picks],
-        )
-        if slot + 1 < min(slots, size):
-            drawn = drawn.without(picks)
-    order = outcome.ranked[:, :size]
-    if top_k:
-        order[:] = _order(rated, outcome.picks[:, 0])[:, :top_k]
-    for place, values in enumerate(rated.ratings):
-        outcome.ratings[:, place] = values[every, outcome.picks[:, 0]]
-        outcome.ranked_ratings[:, :size, place] = values[every[:, None], order]
-    return outcome
+@exact_loop
+def tie_floor(best: float, unit: float) -> float:
+    """The lowest score that ties with `best`, which may be infinite."""
+    return best - TIE * min(max(abs(best), unit), _LARGEST)
 
 
-def _order(rated: Rated, picks: Ints) -> Ints:
+@exact_loop
+def _item(lineup: Lineup, k: int) -> Any:
+    if not len(lineup.item_spans):
+        return lineup.items
+    return lineup.items[lineup.item_spans[k, 0] : lineup.item_spans[k, 1]]
+
+
+@exact_loop
+def _rate_one(arms: Arms, lineup: Lineup, k: int, x: Any, stride: int, alpha: float, lines: Floats) -> float:
+    start = lineup.positions[k] * stride
+    mean, variance = estimate(arms, lineup.rows[k], _item(lineup, k), x[start : start + (stride or len(x))])
+    width = math.sqrt(max(variance, 0.0))
+    lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k] = mean + alpha * width, mean, width
+    return mean + alpha * width
+
+
+@loop
+def _rate(
+    arms: Arms, lineup: Lineup, x: Any, stride: int, alpha: float, unit: float, keep: int, lines: Floats
+) -> int:
+    """The scores mean + α·width of the `keep` best candidates. Others may get −∞, and a width of −1.
+
+    Gives the best candidate if no other ties with it, and otherwise UNDECIDED.
+    """
+    count, first, leaders = len(lineup.rows), 0, lines[_MERIT]
+    skipping = keep < min(count, _MOST_LEADERS) and not len(lineup.item_spans)
+    if skipping:
+        first = ceilings(arms, lineup.rows, lineup.positions, x, stride, alpha, lines[_CEILING])
+        for k in range(keep):
+            leaders[k] = -np.inf
+    winner, floor, best, second = UNDECIDED, -np.inf, -np.inf, -np.inf
+    for turn in range(count):
+        k = first if turn == 0 else turn - (turn <= first)
+        if skipping and lines[_CEILING, k] < floor:
+            lines[SCORE, k], lines[WIDTH, k] = -np.inf, -1.0
+            continue
+        score = _rate_one(arms, lineup, k, x, stride, alpha, lines)
+        if score > best:
+            winner, best, second = k, score, best
+        elif score > second:
+            second = score
+        if skipping and score > leaders[keep - 1]:
+            place = keep - 1
+            while place and leaders[place - 1] < score:
+                leaders[place], place = leaders[place - 1], place - 1
+            leaders[place] = score
+            floor = tie_floor(leaders[keep - 1], unit) - 100 * TIE * max(unit, abs(leaders[0]))
+    return winner if second < tie_floor(best, unit) else UNDECIDED
+
+
+@exact_loop
+def _rate_by_counts(arms: Arms, lineup: Lineup, alpha: float, lines: Floats) -> None:
+    """UCB1's ratings: average reward + α·√(ln t / n). An unseen arm's score is infinite."""
+    rounds = math.log(max(arms.state[WEIGHT], 1.0))
+    for k in range(len(lineup.rows)):
+        weight, reward_sum = totals(arms, lineup.rows[k], _item(lineup, k))
+        lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k] = np.inf, 0.0, np.inf
+        if weight > 1e-100:
+            lines[MEAN, k], lines[WIDTH, k] = reward_sum / weight, math.sqrt(rounds / weight)
+            lines[SCORE, k] = lines[MEAN, k] + alpha * lines[WIDTH, k]
+
+
+@exact_loop
+def _chances(scratch: Scratch, count: int, kind: int, alpha: float, epsilon: float, unit: float) -> None:
+    """Sets the chances of the `count` candidates that are left, from their merits."""
+    lines = scratch.lines
+    merits, spreads, chances = lines[_MERIT], lines[_SPREAD], lines[_CHANCE]
+    best, size, widest, tied = -np.inf, unit, 0.0, 0
+    for k in range(count if kind == THOMPSON else 0):
+        spreads[k] = alpha * lines[WIDTH, int(lines[_PLACE, k])]
+        size, widest = max(size, abs(merits[k])), max(widest, spreads[k])
+    if widest > TIE * size:
+        integrate(merits[:count], spreads, scratch.logs, chances)
+    else:
+        for k in range(count):
+            best = max(best, merits[k])
+        floor = -np.inf if kind == UNIFORM else tie_floor(best, unit)
+        for k in range(count):
+            tied += 1 if merits[k] >= floor else 0
+        for k in range(count):
+            chances[k] = 1.0 / tied if merits[k] >= floor else 0.0
+    for k in range(count if epsilon else 0):
+        chances[k] = (1.0 - epsilon) * chances[k] + epsilon / count
+
+
+@exact_loop
+def _pick(chances: Floats, drawn: bool, draw: float) -> int:
+    """Lay the probabilities end to end, and take the candidate on which the draw falls."""
+    total, end = 0.0, 0.0
+    for k in range(len(chances)):
+        if chances[k] >= 1.0:
+            return k
+        total += chances[k]
+    if not drawn:
+        return UNDECIDED
+    for k in range(len(chances) - 1):
+        end += chances[k]
+        if end > draw * total:
+            return k
+    return len(chances) - 1
+
+
+@exact_loop
+def _tabulate(lines: Floats, left: int, wanted: int, out: Floats) -> int:
+    """Writes out the chances by candidate, and gives the place of the `wanted` one among those left."""
+    found = UNDECIDED
+    for place in range(left):
+        out[int(lines[_PLACE, place])] = lines[_CHANCE, place]
+        if lines[_PLACE, place] == wanted:
+            found = place
+    return found
+
+
+@exact_loop
+def _pop_best(heap: Floats, count: int, keys: Floats, unordered: bool) -> int:
+    """Moves the candidate with the highest key, or the first by name among equals, to `heap[count - 1]`."""
+    for top in range(max(count // 2 - 1, 0) if unordered else 0, -1, -1):
+        while 2 * top + 1 < count:
+            best = top
+            for child in range(2 * top + 1, min(2 * top + 3, count)):
+                one, other = keys[int(heap[child])], keys[int(heap[best])]
+                if one > other or (one == other and heap[child] < heap[best]):
+                    best = child
+            if best == top:
+                break
+            heap[top], heap[best], top = heap[best], heap[top], best
+    heap[0], heap[count - 1] = heap[count - 1], heap[0]
+    return int(heap[count - 1])
+
+
+@exact_loop
+def _rank(lines: Floats, count: int, chosen: int, unit: float, ranked: Ints) -> None:
     """Best first. Among tied candidates the chosen one leads, and the others follow by name."""
-    scores = rated.ratings.scores
-    order = np.argsort(-scores, axis=1, kind="stable")
-    ordered = np.take_along_axis(scores, order, axis=1)
-    tiers = np.zeros(scores.shape, np.int64)
-    tiers[:, 1:] = (ordered[:, 1:] < tie_floor(ordered[:, :-1], rated.policy.unit)).cumsum(axis=1)
-    return np.take_along_axis(order, np.lexsort((order, order != picks[:, None], tiers)), axis=1)
+    heap, scores, tiers, left = lines[_PLACE], lines[SCORE], lines[_MERIT], 0
+    for k in range(count):
+        if lines[WIDTH, k] >= 0.0:
+            heap[left], left = k, left + 1
+    count, tier, last = left, 0.0, np.inf
+    while left:
+        k = _pop_best(heap, left, scores, left == count)
+        if scores[k] < tie_floor(last, unit):
+            if count - left >= len(ranked):
+                break
+            tier -= 1.0
+        tiers[k], last, left = tier + 0.5 * (k == chosen), scores[k], left - 1
+    for place in range(min(len(ranked), count - left)):
+        ranked[place] = _pop_best(heap[left:], count - left - place, tiers, place == 0)
 
 
-class Answers:
-    """The outcomes of a block's lineups, gathered in the order of its requests."""
+@exact_loop
+def decide(
+    arms: Arms,
+    rule: Rule,
+    chooser: int,
+    drawn: bool,
+    scratch: Scratch,
+    outcome: Outcome,
+    lineups: Lineup,
+    contexts: Any,
+    requests: Ints,
+) -> tuple[int, float, float, float, float]:
+    """Fill the `outcome`. Gives the last request's pick, with its chance, score, mean and width.
 
-    def __init__(self, count: int, slots: int, top_k: int) -> None:
-        self._all, self._names = Outcome.of(count, slots, top_k), list[str]()
-        self._last: Sequence[str] = ()
-
-    def add(self, lineup: Lineup, outcome: Outcome) -> None:
-        if lineup.names is not self._last:
-            self._names += lineup.names
-        self._last, codes = lineup.names, lineup.codes + (len(self._names) - len(lineup.names))
-        whole = len(lineup.rows) == len(self._all.picks)
-        rows = slice(None) if whole else lineup.rows
-        for name in ("picks", "ranked"):
-            places = getattr(outcome, name)
-            found = codes[0][places] if len(codes) == 1 else np.take_along_axis(codes, places, axis=1)
-            found[:, codes.shape[1] :] = -1
-            getattr(self._all, name)[rows] = found
-        for name in ("chances", "ratings", "ranked_ratings"):
-            getattr(self._all, name)[rows] = getattr(outcome, name)
-
-    def choices(self, version: int, sizes: Ints | None, more: list[dict[str, Any]] | None) -> Choices:
-        """With `sizes`, each has a page of that many slots."""
-        found, names = self._all, self._names
-        if len(names) > found.picks.size + found.ranked.size:  # keep only those that are used
-            used = np.unique(np.concatenate([[-1], found.picks.ravel(), found.ranked.ravel()]))[1:]
-            names = [names[code] for code in used.tolist()]
-            for codes in (found.picks, found.ranked):
-                codes[codes >= 0] = used.searchsorted(codes[codes >= 0])
-        if sizes is not None:
-            pages = zip(found.picks.tolist(), found.chances.tolist(), sizes.tolist(), strict=True)
-            more = [
-                {
-                    **fields,
-                    "slots": [
-                        {"arm": names[c], "propensity": p}
-                        for c, p in zip(codes[:size], chances, strict=False)
-                        if c >= 0
-                    ],
-                }
-                for fields, (codes, chances, size) in zip(more or [{}] * len(sizes), pages, strict=True)
-            ]
-        ranked, rated = (found.ranked, found.ranked_ratings) if found.ranked.shape[1] else (None, None)
-        codes, chances, (scores, means, widths) = (
-            found.picks[:, 0],
-            found.chances[:, 0],
-            found.ratings.T.copy(),
-        )
-        return Choices(
-            names, codes.copy(), chances.copy(), scores, means, widths, ranked, rated, version, more or None
-        )
+    Each of the `requests` is its row in the outcome, and where its candidates and its contexts start and
+    stop. A stop of 0 means all of them.
+    """
+    lines, alpha, unit, answer = scratch.lines, rule.alpha, 1.0, (UNDECIDED, 0.0, 0.0, 0.0, 0.0)
+    if rule.auto:
+        settle(arms)
+        scale, unit = reward_scale(arms.state)
+        alpha *= scale
+    kind, epsilon = (rule.kind, rule.epsilon) if chooser == TREATMENT else (OPTIMISTIC, 0.0)
+    pages, tabulating = outcome.chances.shape[1], len(outcome.table) > 0
+    greedy = chooser == TREATMENT and kind != THOMPSON and kind != UNIFORM and not (epsilon or tabulating)
+    for request in requests:
+        i, first, stop = request[0], request[1], request[2] or len(lineups.rows)
+        part = slice(first, stop)
+        lineup = Lineup(lineups.rows[part], lineups.positions[part], lineups.items, lineups.item_spans[part])
+        x, count = contexts[request[3] : request[4] or len(contexts)], stop - first
+        stride = arms.stride if len(x) > arms.stride else 0
+        slots, top_k = min(count, pages), min(count, outcome.picks.shape[1] - pages)
+        if rule.theory:
+            alpha = math.sqrt(math.log(rule.theory * max(arms.state[OFFERED], count)) / 2)
+        bonus, k = alpha if rule.kind == OPTIMISTIC else 0.0, UNDECIDED
+        if rule.kind == COUNTING:
+            _rate_by_counts(arms, lineup, alpha, lines)
+        else:
+            keep = count if rule.kind == THOMPSON or tabulating else max(slots, top_k)
+            k = _rate(arms, lineup, x, stride, bonus, unit, keep, lines)
+        if k != UNDECIDED and greedy and slots == 1:
+            outcome.picks[i, 0], outcome.chances[i, 0] = first + k, 1.0
+        else:
+            for k in range(count):
+                lines[_PLACE, k] = k
+                lines[_MERIT, k] = (
+                    lines[SCORE, k] if chooser == TREATMENT else -lineup.positions[k] * (chooser == FIRST)
+                )
+            for slot in range(slots):
+                left = count - slot
+                _chances(scratch, left, kind, alpha, epsilon, unit if chooser == TREATMENT else 1.0)
+                if tabulating:
+                    pick = _tabulate(lines, left, outcome.picks[i, slot], outcome.table[i, 3 + slot])
+                else:
+                    pick = _pick(lines[_CHANCE][:left], drawn, outcome.chances[i, slot])
+                if pick == UNDECIDED:
+                    outcome.picks[i, 0] = UNDECIDED
+                    break
+                outcome.picks[i, slot], outcome.chances[i, slot] = (
+                    first + int(lines[_PLACE, pick]),
+                    lines[_CHANCE, pick],
+                )
+                for k in range(pick, left - 1 if slot + 1 < slots else 0):
+                    lines[_PLACE, k], lines[_MERIT, k] = lines[_PLACE, k + 1], lines[_MERIT, k + 1]
+        for line in range(3 if tabulating else 0):
+            for k in range(count):
+                outcome.table[i, line, k] = lines[line, k]
+        if outcome.picks[i, 0] == UNDECIDED or tabulating:
+            continue
+        k, ranked = outcome.picks[i, 0] - first, outcome.picks[i][pages : pages + top_k]
+        if lines[WIDTH, k] < 0.0:
+            _rate_one(arms, lineup, k, x, stride, bonus, lines)
+        if top_k:
+            _rank(lines, count, k, unit, ranked)
+        for place in range(1 + top_k):
+            for line in range(3):
+                outcome.ratings[i, place, line] = lines[line, ranked[place - 1] if place else k]
+        for place in range(top_k):
+            ranked[place] += first
+        answer = first + k, outcome.chances[i, 0], lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k]
+    return answer

@@ -1,23 +1,23 @@
 """Why a request got its arm: each feature's part in that arm's mean, and in its lead over the runner-up."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linucb.data.arrays import Floats
-from linucb.data.decisions import KEPT_PREFIX, Decision, Rating, jsonable
-from linucb.data.requests import Requests
-from linucb.data.values import Features, candidate_features, nested_value
-from linucb.features.encoding import item_columns
-from linucb.features.hashing import hash_item, hash_visitor, visitor_fields
-from linucb.features.layout import Layout
-from linucb.model.hybrid import lowered
-from linucb.model.model import SHARED
-from linucb.policy.arrays import CENTRE
-from linucb.policy.policy import Policy, Random, tie_floor
+from linucb.data.decisions import Decision, Rating, jsonable
+from linucb.data.fields import listed_features
+from linucb.data.requests import Request
+from linucb.data.values import Features, nested_value
+from linucb.features.encoder import Encoder
+from linucb.features.records import CrossEncoder, Record, RecordEncoder
+from linucb.model.learner import SHARED
+from linucb.model.model import Model
+from linucb.policy.choice import tie_floor
+from linucb.policy.policy import UCB1, Policy, Random
 from linucb.policy.scorer import Scorer
 
 
@@ -61,24 +61,18 @@ class Explanation:
 _Share = tuple[str, Any, float]  # a feature, its value, and its part in a mean
 
 
-def explain(scorer: Scorer, requests: Requests, decision: Decision, policy: Policy) -> Explanation:
-    """For the `decision` that the scorer made for this one request. Of a page, it explains the top slot."""
-    requests = scorer.answerable(requests)[0]
-    (rated,) = scorer.rate(requests, policy)
-    columns = (
-        [rated.names[code] for code in rated.codes[0]],
-        *(values[0].tolist() for values in rated.ratings),
-    )
-    ratings = {row[0]: Rating(*row) for row in zip(*columns, strict=True)}
+def explain(scorer: Scorer, reader: RecordEncoder, request: Request, decision: Decision) -> Explanation:
+    """For the `decision` that the scorer made for this request. Of a page, it explains the top slot."""
+    ratings, record = scorer.ratings(request), reader.spelled(decision.request)
     chosen = ratings.pop(decision.arm)
     runner_up = max(ratings.values(), key=lambda rating: rating.score, default=None)
     own, other = defaultdict[str, float](float), defaultdict[str, float](float)
     values: dict[str, Any] = {}
     for rating, parts in ((runner_up, other), (chosen, own)):
-        if rating and policy.uses_totals:  # UCB1 looks at no feature
+        if rating and isinstance(scorer.policy, UCB1):  # which looks at no feature
             parts["average reward"] = rating.mean
         elif rating:
-            for feature, value, part in _shares(scorer, requests, decision.request, rating.arm):
+            for feature, value, part in _shares(scorer, reader, request, record, rating.arm):
                 parts[feature] += part
                 values[feature] = value
     found = [
@@ -86,7 +80,7 @@ def explain(scorer: Scorer, requests: Requests, decision: Decision, policy: Poli
     ]
     found.sort(key=lambda part: (-abs(part.lead or 0.0), -abs(part.mean)))
     return Explanation(
-        decision, runner_up, _won_on(decision, chosen, list(ratings.values()), rated.policy), found
+        decision, runner_up, _won_on(decision, chosen, list(ratings.values()), scorer.tuned()), found
     )
 
 
@@ -98,7 +92,7 @@ def _won_on(decision: Decision, chosen: Rating, others: list[Rating], policy: Po
     mean, score = max(other.mean for other in others), max(other.score for other in others)
 
     def above(first: float, second: float) -> bool:
-        return bool(second < tie_floor(np.array(first), policy.unit))
+        return bool(second < tie_floor(first, policy.unit))
 
     if isinstance(policy, Random):
         return "exploration"
@@ -108,74 +102,65 @@ def _won_on(decision: Decision, chosen: Rating, others: list[Rating], policy: Po
     return "tie" if level else "exploration"
 
 
-def _shares(scorer: Scorer, requests: Requests, record: Mapping[str, Any], arm: str) -> Iterator[_Share]:
-    settings, listed = scorer.model.settings, requests.candidates
-    features = candidate_features(record.get("candidates")).get(arm)
-    if scorer.crossed:
-        known = scorer.catalogue.items.get(arm) if scorer.catalogue else None
-        yield from _crossed_shares(scorer, record, arm, (known if features is None else features) or {})
+def _shares(
+    scorer: Scorer, reader: RecordEncoder, request: Request, record: Record, arm: str
+) -> Iterator[_Share]:
+    model, catalogue = scorer.posterior.model, scorer.posterior.catalogue
+    features = listed_features(record.get("candidates"), arm)
+    if isinstance(reader, CrossEncoder):
+        known = catalogue.items.get(arm) if catalogue and features is None else features
+        yield from _crossed_shares(model, reader, record, arm, known or {})
         return
-    layout, context = settings.layout, requests.contexts[0]
-    record = {**record, **item_columns(layout.columns, features, record)}
-    if listed and listed.contexts is not None:
-        context = listed.contexts[listed.of_row(0).index(arm)]
-    theta, columns = scorer.estimator(arm, requests.features)[0].copy(), _columns(layout, context, record)
-    if (items := settings.items) and (arm in items.vectors or features is not None):
-        item = np.array(items.vectors[arm] if arm in items.vectors else items.encode(features or {}))
-        beta = scorer.terms.arms.beta[CENTRE]
-        theta[: layout.own] -= lowered(beta[None], item, layout.own)[0, -layout.own :]
-        weights = beta[-len(item) * layout.own :].reshape(len(item), -1) * np.outer(
-            item, context[: layout.own]
-        )
-        for name, value, places in _columns(items.layout, item, {}):
-            for column, given, own in (column for column in columns if column[2].start < layout.own):
+    encoder, place = reader.encoder, request.candidates.index(arm) if request.candidates else 0
+    contexts = request.contexts.reshape(-1, encoder.dimension)
+    context = contexts[place if len(contexts) > 1 else 0]
+    columns = _columns(encoder, context, {**reader.own_fields(record), **reader.item_columns(features)})
+    brought = request.items and request.items[place]
+    item = np.array(model.settings.item_vectors.get(arm) or np.frombuffer(brought or b""))
+    theta = model.estimator(arm, item if len(item) else None)[0].copy()
+    if len(item) and model.shared:
+        weights = item[:, None] * model.shared.beta[-len(item) * encoder.own :].reshape(len(item), -1)
+        theta[: encoder.own] -= weights.sum(axis=0)
+        for name, value, places in _columns(model.settings.item_encoder, item, {}):
+            for column, given, own in (column for column in columns if column[2].start < encoder.own):
                 pair = (name, value) if column == "intercept" else (f"{name}*{column}", [value, given])
-                yield pair[0], pair[1], float(weights[places, own].sum())
+                yield pair[0], pair[1], float(weights[places, own].sum(axis=0) @ context[own])
     for name, value, places in columns:
         yield name, value, float(theta[places] @ context[places])
 
 
-def _columns(layout: Layout, context: Floats, record: Mapping[str, Any]) -> list[tuple[str, Any, slice]]:
+def _columns(encoder: Encoder, context: Floats, record: Record) -> list[tuple[str, Any, slice]]:
     """Each of the user's columns, with its value before scaling and its places in the encoded context."""
-    columns: list[tuple[str, Any, slice]] = []
-    for place in layout.scalable_places:
-        centre, scale = layout.scaling.get(name := layout.names[place], (0.0, 1.0))
-        number = float(context[place] * scale + centre)
-        columns.append(
-            (name, float(f"{number:.12g}") if name in layout.scaling else number, slice(place, place + 1))
-        )
-    start = layout.context + len(layout.numeric)
-    for name, size in (
-        *((name, len(known)) for name, known in layout.categorical.items()),
-        *layout.hashed.items(),
-    ):
-        places, start = slice(start, start + size), start + size
-        value = record.get(KEPT_PREFIX + name, nested_value(record, name))
-        if value is None and name in layout.categorical and context[places].any():
-            value = layout.categorical[name][int(context[places].argmax())]
+    columns, (centres, scales) = [], encoder.centres_and_scales
+    for name, term, places in encoder.features:
+        value = nested_value(record, term.field) if term.named else None
+        if term.numeric:
+            number = float((context * scales + centres)[places.start])
+            value = float(f"{number:.12g}") if name in encoder.scaling else number
+        elif value is None and name in encoder.categories and context[places].any():
+            value = encoder.categories[name][int(context[places].argmax())]
         columns.append((name, value, places))
-    return columns + [("intercept", None, slice(layout.own - 1, layout.own))] * layout.intercept
+    return columns
 
 
-def _crossed_shares(scorer: Scorer, record: Mapping[str, Any], arm: str, item: Features) -> Iterator[_Share]:
-    """Each pair of a visitor's field and an item's, by hashing that pair alone."""
-    from linucb.model.kernels import cross
+def _crossed_shares(
+    model: Model, reader: CrossEncoder, record: Record, arm: str, item: Features
+) -> Iterator[_Share]:
+    """Each pair of a visitor's field and an item's, by what that pair adds to the mean."""
+    cross, theta, fields = reader.cross, model.estimator(SHARED)[0], reader.visitor_fields(record)
 
-    settings, theta = scorer.model.settings, scorer.terms.estimator(SHARED)[0]
-    fields = visitor_fields(settings, record)
-    visitors = {name: (value, hash_visitor(settings, {name: value})) for name, value in fields.items()}
-    items = {name: (value, hash_item(settings.layout, arm, {name: value})) for name, value in item.items()}
-    nobody, nothing = (None, hash_visitor(settings, {})), (None, hash_item(settings.layout, arm, {}))
-    for field, (given, visitor) in (("", nobody), *visitors.items()):
-        for name, (value, hashed) in (("", nothing), *items.items()):
-            keys, numbers, item_keys, item_numbers = map(np.array, (*visitor, *hashed))
-            places, products = cross(keys, numbers, item_keys, item_numbers, scorer.crossed)
-            parts = theta[places] * products
-            table = parts[:-1].reshape(len(keys), -1)  # whose first row and column are the constants'
-            part = float(table[bool(field) :, bool(name) :].sum())
-            if field and name:
-                yield f"{name}*{field}", [value, given], part
-            elif field or name:
-                yield field or (f"arm.{name}" if name in fields else name), given if field else value, part
-            else:
-                yield from (("intercept", None, part), ("arm", arm, float(parts[-1])))
+    def mean(visitor: bytes, hashed: bytes) -> float:
+        cross.add(visitor, hashed, context := np.zeros(len(theta)))
+        return float(theta @ context)
+
+    nobody, nothing = cross.hash_visitor({}), cross.hash_item(arm, {})
+    base = mean(nobody, nothing)
+    yield from (("intercept", None, float(theta[0])), ("arm", arm, base - float(theta[0])))
+    items = {name: cross.hash_item(arm, {name: value}) for name, value in item.items()}
+    alone = {name: mean(nobody, hashed) - base for name, hashed in items.items()}
+    yield from ((f"arm.{name}" if name in fields else name, item[name], part) for name, part in alone.items())
+    for field, given in fields.items():
+        own = mean(visitor := cross.hash_visitor({field: given}), nothing)
+        yield field, given, own - base
+        for name, hashed in items.items():
+            yield f"{name}*{field}", [item[name], given], mean(visitor, hashed) - own - alone[name]

@@ -1,6 +1,5 @@
-"""Policies: how a request's estimates become a probability for each candidate."""
+"""The policies, and their settings. `choice.py` carries them out."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -11,33 +10,25 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from linucb.data.arrays import Floats, Ints
-from linucb.data.limits import MAX_MAGNITUDE, TIE
+from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.requests import taken
 from linucb.errors import UsageError
-from linucb.policy.arrays import COUNTING, GREEDY, OPTIMISTIC, THOMPSON, UNIFORM, Rule
 from linucb.policy.control import Control, make_control
-from linucb.policy.thompson import winning_chances
 
 Alpha = float | Literal["theory", "auto"]
 
 
-class Estimates(NamedTuple):
-    """What the model knows of the candidates of n requests. Arrays are (n, candidates)."""
-
-    means: Floats
-    widths: Floats
-    weights: Floats  # how many events each candidate has had, weighted
-    reward_sums: Floats
-    total_weight: float  # over all arms of the model
-    arm_count: int  # the model's arms, or the candidates if they are more
+GREEDY, OPTIMISTIC, THOMPSON, COUNTING, UNIFORM = range(5)
 
 
-class Ratings(NamedTuple):
-    """What a decision reports. Arrays are (n, candidates)."""
+class Rule(NamedTuple):
+    """A policy as the numbers that the scorer's loop takes."""
 
-    scores: Floats
-    means: Floats
-    widths: Floats
+    kind: int
+    alpha: float  # in units of the `reward_scale`, if `auto`
+    auto: bool
+    theory: float  # 2 · horizon / delta, where alpha follows from that and the number of arms; or 0
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -46,9 +37,8 @@ class Policy:
 
     name: ClassVar[str]
     uses_alpha: ClassVar[bool] = True
-    uses_totals: ClassVar[bool] = False  # reads the `weights` and `reward_sums` of its estimates
     auto_alpha: ClassVar[float] = 1.3  # in units of the `reward_scale`
-    kind: ClassVar[int | None] = None  # for the compiled loops, if they know it
+    kind: ClassVar[int]
 
     alpha: Alpha = 1.0
     epsilon: float = 0.0
@@ -79,11 +69,14 @@ class Policy:
         """With a number in place of alpha "auto", for a model with this `reward_scale`."""
         return replace(self, alpha=self.auto_alpha * scale, unit=noise) if self.alpha == "auto" else self
 
-    def rule(self, arm_count: int) -> Rule | None:
-        if self.kind is None:
-            return None
-        alpha = self.auto_alpha if self.alpha == "auto" else self.alpha_for(arm_count)
-        return Rule(self.kind, alpha, self.alpha == "auto", float(self.epsilon), float(self.unit))
+    @property
+    def rule(self) -> Rule:
+        alpha = self.auto_alpha if isinstance(self.alpha, str) else float(self.alpha)
+        theory = 2 * (self.horizon or 0) / self.delta if self.alpha == "theory" else 0.0
+        return Rule(self.kind, alpha, self.alpha == "auto", theory, float(self.epsilon))
+
+    def without_control(self) -> Self:
+        return replace(self, control=None)
 
     @property
     def always_draws(self) -> bool:
@@ -97,50 +90,26 @@ class Policy:
             given |= {"control": control.share, "control_policy": control.baseline, "control_by": control.by}
         return given
 
-    def alpha_for(self, arm_count: int) -> float:
-        assert self.alpha != "auto", "only a `tuned` policy has a number for it"
-        if self.alpha != "theory":
-            return float(self.alpha)
-        assert self.horizon is not None
-        return math.sqrt(math.log(2 * self.horizon * arm_count / self.delta) / 2)
+    def draw(self, event_id: str, slot: int = 0) -> float:
+        """A number in [0, 1) that depends on the seed, the event id and the slot alone."""
+        key = f"{event_id}\0{slot}" if slot else event_id
+        return (xxh3_64_intdigest(key.encode(), int(self.seed) % 2**64) >> 11) / 2**53
 
-    def rate(self, estimates: Estimates) -> Ratings:
-        return Ratings(estimates.means, estimates.means, estimates.widths)
-
-    def probabilities(self, ratings: Ratings, arm_count: int) -> Floats:
-        own = self._own_probabilities(ratings, arm_count)
-        return (1 - self.epsilon) * own + self.epsilon / own.shape[1] if self.epsilon else own
-
-    def _own_probabilities(self, ratings: Ratings, arm_count: int) -> Floats:
-        tied = ratings.scores >= tie_floor(ratings.scores.max(axis=1, keepdims=True), self.unit)
-        return np.asarray(tied / tied.sum(axis=1, keepdims=True))
-
-    def draw(self, event_id: str) -> float:
-        """A number in [0, 1) that depends on the seed and the event id alone."""
-        return (xxh3_64_intdigest(event_id.encode(), int(self.seed) % 2**64) >> 11) / 2**53
-
-    def draws(self, ids: Sequence[str], rows: Ints, slots: Sequence[int]) -> Floats:
-        """(rows, slots): `draw` for these slots of the pages with those ids."""
-        names, draws = taken(ids, rows), np.empty((len(rows), len(slots)))
-        for column, slot in enumerate(slots):
+    def draws(self, ids: Sequence[str], rows: Ints, slots: int) -> Floats:
+        """(rows, slots): each `draw` for the pages with those ids."""
+        names, draws = taken(ids, rows), np.empty((len(rows), slots))
+        for slot in range(slots):
             keys = map(str.encode, [f"{name}\0{slot}" for name in names] if slot else names)
             hashes = map(xxh3_64_intdigest, keys, repeat(int(self.seed) % 2**64))
-            draws[:, column] = (np.fromiter(hashes, np.uint64, len(rows)) >> 11) / 2**53
+            draws[:, slot] = (np.fromiter(hashes, np.uint64, len(rows)) >> 11) / 2**53
         return draws
 
 
-def tie_floor(best: Floats, unit: float = 1.0) -> Floats:
-    """The lowest score that ties with `best`, which may be infinite."""
-    return np.asarray(best - TIE * np.clip(np.abs(best), unit, np.finfo(float).max))
-
-
 class LinUCB(Policy):
+    """Takes the largest mean + α·width."""
+
     name = "linucb"
     kind = OPTIMISTIC
-
-    def rate(self, estimates: Estimates) -> Ratings:
-        scores = estimates.means + self.alpha_for(estimates.arm_count) * estimates.widths
-        return Ratings(scores, estimates.means, estimates.widths)
 
 
 class EpsilonGreedy(Policy):
@@ -156,38 +125,19 @@ class Thompson(Policy):
     kind = THOMPSON
     auto_alpha = 0.8
 
-    def _own_probabilities(self, ratings: Ratings, arm_count: int) -> Floats:
-        spreads = self.alpha_for(arm_count) * ratings.widths
-        certain = spreads.max(axis=1) <= TIE * np.maximum(self.unit, np.abs(ratings.means).max(axis=1))
-        probabilities = super()._own_probabilities(ratings, arm_count)
-        probabilities[~certain] = winning_chances(ratings.means[~certain], spreads[~certain])
-        return probabilities
-
 
 class UCB1(Policy):
-    """Ignores the context: average reward + α·√(ln t / n). An unseen arm's score is infinite."""
+    """Ignores the context, and goes by each arm's average reward and count."""
 
     name = "ucb1"
     kind = COUNTING
     auto_alpha = 0.65
-    uses_totals = True
-
-    def rate(self, estimates: Estimates) -> Ratings:
-        seen = estimates.weights > 1e-100
-        weights = np.where(seen, estimates.weights, 1.0)
-        means = np.where(seen, estimates.reward_sums / weights, 0.0)
-        widths = np.sqrt(math.log(max(estimates.total_weight, 1.0)) / weights)
-        scores = means + self.alpha_for(estimates.arm_count) * widths
-        return Ratings(np.where(seen, scores, np.inf), means, np.where(seen, widths, np.inf))
 
 
 class Random(Policy):
     name = "random"
     kind = UNIFORM
     uses_alpha = False
-
-    def _own_probabilities(self, ratings: Ratings, arm_count: int) -> Floats:
-        return np.full(ratings.scores.shape, 1 / ratings.scores.shape[1])
 
 
 POLICIES: dict[str, type[Policy]] = {

@@ -1,309 +1,322 @@
-"""Scoring: a model's means and widths for requests, and a policy's choice among them."""
+"""The scorer: a posterior, a policy and requests give decisions, for the job, the server and `Bandit` alike."""
 
-from bisect import insort
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from itertools import repeat
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from linucb.data.arrays import Bools, Floats, Ints, groups
-from linucb.data.decisions import Choices
-from linucb.data.requests import Hashed, Requests
-from linucb.data.values import Features
+from linucb.compiling import NOW, kernel
+from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.decisions import Choices, Decision, Rating
+from linucb.data.requests import ENTRY, Request, Requests
 from linucb.errors import BadRecord
-from linucb.features.catalogue import Catalogue
-from linucb.features.hashing import HashedItems, hash_item
-from linucb.model.model import SHARED, Model
-from linucb.policy import loader
-from linucb.policy.arrays import (
-    ANY,
-    FIRST,
-    REWARD_SUM,
-    TREATMENT,
-    UNDECIDED,
-    UNSEEN,
-    WEIGHT,
-    Board,
-    Outcome,
-    reward_scale,
-)
-from linucb.policy.choice import Answers, Rated, decided
+from linucb.model.posteriors import Posterior
+from linucb.model.posteriors.arms import Lineup, reward_scale
+from linucb.model.posteriors.disjoint import end_to_end
+from linucb.policy.choice import ANY, FIRST, TREATMENT, UNDECIDED, Outcome, Scratch, decide
 from linucb.policy.control import NO_FIRST
-from linucb.policy.lineups import Lineup, lineups
-from linucb.policy.policy import Estimates, Policy
-from linucb.policy.terms import Estimator, Terms
+from linucb.policy.policy import THOMPSON, Policy
+from linucb.policy.thompson import WITHOUT_INTEGRAL
 
 NO_CANDIDATES = "the request lists no candidates on offer, and the model has no arms yet or needs a catalogue"
 _RATED_NUMBERS = 2**19
-LONGEST_PAGE = 2**21  # candidates times the slots and the ranking; past it NumPy's sorting is faster
+_ONE_REQUEST = np.zeros((1, 5), np.int64)
+_new_tuple = tuple.__new__  # a named tuple's own constructor is written in Python
+
+
+class _Batch(NamedTuple):
+    """Requests as `decide` takes them."""
+
+    names: Sequence[str]
+    codes: Ints  # for each entry of the lineup, its place in `names`
+    lineup: Lineup
+    contexts: Any
+    requests: Ints  # (n, 5)
+
+    @property
+    def sizes(self) -> Ints:
+        return np.asarray(self.requests[:, 2] - self.requests[:, 1])
+
+
+class Rated(NamedTuple):
+    """Every candidate of n requests, in order of name. Past a request's last, scores are −∞ and the rest 0."""
+
+    rows: Ints  # (n,) places in the block of requests
+    names: Sequence[str]
+    codes: Ints  # (n, candidates) places in `names`
+    scores: Floats
+    means: Floats
+    widths: Floats
+    chances: Floats  # (n, slots, candidates), given the arms that were shown in the slots above
+    shown: Ints  # (n, slots): which candidate those are, or -1
+    sizes: Ints  # (n,) how many candidates each has
 
 
 class Scorer:
-    """`names` are the arms on offer: the catalogue's or else the model's, less the retired ones."""
+    """One request and a block go through the same loop, `decide`. It serves one thread at a time."""
 
-    def __init__(
-        self, model: Model, previous: Self | None = None, catalogue: Catalogue | None = None
-    ) -> None:
-        """The arms that `previous` has are not solved again."""
-        self.model = model = model.with_items(catalogue)
-        self.catalogue, self.retired = catalogue, frozenset(model.settings.retired)
-        self.crossed = model.settings.layout.crossed
-        offered = catalogue.items if catalogue else () if self.crossed else model.arms
-        self.names = [arm for arm in offered if arm not in self.retired]
-        self.terms: Terms = Terms(
-            model, [SHARED] if self.crossed else self.names, previous.terms if previous else None
+    def __init__(self, posterior: Posterior, policy: Policy) -> None:
+        self.posterior, self.policy, self._rule = posterior, policy, policy.rule
+        self._kernel = kernel(decide, posterior.loops + (() if policy.kind == THOMPSON else WITHOUT_INTEGRAL))
+        self._control, self._always_draws = policy.control, policy.always_draws
+        self._baseline = FIRST if policy.control and policy.control.baseline == "first" else ANY
+        self._make_room(0, 0, 0)
+
+    def of(self, posterior: Posterior) -> "Scorer":
+        """With the same policy."""
+        return self if posterior is self.posterior else Scorer(posterior, self.policy)
+
+    def _make_room(self, count: int, top_k: int, slots: int) -> None:
+        """For one request with up to `count` candidates."""
+        self._room, self._shape = count, (top_k, slots)
+        self._scratch, self._outcome = (
+            Scratch.of(count, self._rule.kind),
+            Outcome.of(1, slots or 1, min(top_k, count)),
         )
-        self._hashed: HashedItems | None = None
-        if previous and previous.catalogue is catalogue and previous.retired == self.retired:
-            self._hashed = previous._hashed
-        self._rows: Ints | None = None
+        self._draws: Any = self._outcome.chances.reshape(
+            -1
+        ).data  # which sets a number faster than an array does
 
-    def offer(self, arms: Sequence[str]) -> None:
-        """Arms that have had their first events since this scorer was made."""
-        if not (self.catalogue or self.crossed):
-            self.names, self._rows = self.names.copy(), None  # decisions hold on to the list
-            for arm in set(arms) - self.retired:
-                insort(self.names, arm)
+    def warm_up(self) -> None:
+        """Compile the loop now."""
+        arms = self.posterior.arms
+        contexts = np.empty(0, np.float64 if arms.stride else ENTRY)
+        given = self._scratch, self._outcome, self.posterior.offer([]).lineup, contexts, _ONE_REQUEST[:0]
+        self._kernel.run_block(NOW, arms, self._rule, TREATMENT, False, *given)
 
-    def rows_of(self, names: Sequence[str]) -> Ints:
-        """Their rows in the terms."""
-        if names is self.names and self._rows is not None:
-            return self._rows
-        rows = np.fromiter(map(self.terms.rows.get, names, repeat(UNSEEN)), np.int64, len(names))
-        if names is self.names:
-            self._rows = rows
-        return rows
+    def tuned(self) -> Policy:
+        """The policy, with a number in place of alpha "auto"."""
+        return self.policy.tuned(*reward_scale(self.posterior.arms.state))
 
-    def arm_count(self, candidates: int) -> int:
-        return candidates if self.crossed else max(len(self.names), candidates)
+    def refusal(self) -> BadRecord:
+        retired = ". Retired arms are not on offer" if self.posterior.retired else ""
+        return BadRecord("no_candidates", (NO_FIRST if self._baseline == FIRST else NO_CANDIDATES) + retired)
 
-    def tuned(self, policy: Policy) -> Policy:
-        self.terms.level()
-        return policy.tuned(*reward_scale(self.terms.arms.state))
-
-    def answerable(self, requests: Requests, policy: Policy | None = None) -> tuple[Requests, Bools]:
-        """The requests without the names that are not on offer, and which still have a candidate.
-
-        A request that the `policy`'s baseline could not answer has none in either group, so they stay alike.
-        """
-        listed, offered = requests.candidates, self.catalogue.items if self.catalogue else None
-        has_own = bool(self.names) and baseline_of(policy) != FIRST
-        if listed is None:
-            return requests, np.full(len(requests), has_own)
-        left = listed
-        if offered is not None or not self.retired.isdisjoint(listed.names):
-            known = (offered is None or arm in offered or arm in requests.features for arm in listed.names)
-            kept = [arm not in self.retired for arm in listed.names]
-            left = listed.only(np.fromiter(known, bool) & np.array(kept, bool))
-            requests = replace(requests, candidates=left)
-        return requests, np.where(listed.sizes > 0, left.sizes > 0, has_own)
-
-    def why_unanswerable(self, policy: Policy) -> str:
-        retired = ". Retired arms are not on offer" if self.retired else ""
-        return (NO_FIRST if baseline_of(policy) == FIRST else NO_CANDIDATES) + retired
-
-    def estimate(self, contexts: Floats) -> tuple[Floats, Floats]:
-        """The mean and width of every arm on offer, for each context: (n, arms)."""
-        self.terms.level()
-        return self.terms.estimate(contexts, self.rows_of([SHARED] if self.crossed else self.names))
-
-    def choose(
-        self, requests: Requests, policy: Policy, top_k: int | None = None, slots: int | None = None
-    ) -> Choices:
-        """With `slots` each request gets a page, of that size unless it asks for another."""
-        requests, answerable = self.answerable(requests, policy)
-        if not answerable.all():
-            raise BadRecord("no_candidates", self.why_unanswerable(policy))
-        count, sizes = len(requests), None
-        if slots:
-            sizes = (
-                np.full(count, slots)
-                if requests.slots is None
-                else np.where(requests.slots, requests.slots, slots)
+    def choose_one(
+        self,
+        request: Request,
+        event_id: str,
+        seconds: float = 0.0,
+        record: Mapping[str, Any] | None = None,
+        top_k: int = 0,
+        slots: int = 0,
+        control_key: str | None = None,
+    ) -> Decision:
+        """What `choose` gives for a block of this one request, without the arrays that a block needs."""
+        posterior, chooser, more, ranking = self.posterior, TREATMENT, None, None
+        contexts, listed, items = request
+        names, lineup = posterior.offer(listed, items)
+        if not names or (listed is None and self._baseline == FIRST):
+            raise self.refusal()
+        if control := self._control:
+            held = control.holds(control_key or event_id, self.policy.seed)
+            chooser, more = self._baseline if held else TREATMENT, control.fields(held, control_key)
+        count = len(names)
+        if count > self._room or (top_k, slots) != self._shape:
+            self._make_room(2 * count, top_k, slots)
+        posterior.prepare(count)
+        outcome, drawn = self._outcome, self._always_draws or chooser == ANY
+        while True:
+            for slot in range(slots or 1) if drawn else ():
+                self._draws[slot] = self.policy.draw(event_id, slot)
+            pick, chance, score, mean, width = self._kernel.run(
+                posterior.arms,
+                self._rule,
+                chooser,
+                drawn,
+                self._scratch,
+                outcome,
+                lineup,
+                contexts,
+                _ONE_REQUEST,
             )
-        longest = int(requests.candidates.sizes.max(initial=0)) if requests.candidates else 0
-        shape = (
-            1 if sizes is None else int(sizes.max(initial=1)),
-            min(top_k or 0, max(longest, len(self.names))),
+            if pick != UNDECIDED:
+                break
+            drawn = True
+        if top_k:
+            rated = zip(
+                outcome.picks[0].tolist()[slots or 1 :][:count], outcome.ratings[0].tolist()[1:], strict=False
+            )
+            ranking = [_new_tuple(Rating, (names[place], *rating)) for place, rating in rated]
+        if slots or posterior.catalogue:
+            page = _page(names, outcome.picks[0].tolist()[: min(slots, count)], outcome.chances[0].tolist())
+            more = self._item_fields(more, names[pick], page)
+        numbers = (
+            (chance, score, mean, width) if type(score) is float else map(float, (chance, score, mean, width))
         )
-        answers, more, by_chooser = Answers(count, *shape), None, {TREATMENT: np.arange(count)}
-        if control := policy.control:
-            held, more = control.groups(requests.ids, requests.visitors, policy.seed)
-            by_chooser = {TREATMENT: np.flatnonzero(~held), baseline_of(policy): np.flatnonzero(held)}
-        for chooser, rows in by_chooser.items():
-            for lineup in self._lineups(requests, rows):
-                for part, outcome in self._outcomes(requests, lineup, policy, chooser, shape):
-                    answers.add(part, outcome)
-        choices = answers.choices(self.model.events, sizes, more)
-        if self.catalogue:
+        return _new_tuple(
+            Decision, (names[pick], *numbers, event_id, seconds, posterior.events, record, ranking, more)
+        )
+
+    def ratings(self, request: Request) -> dict[str, Rating]:
+        """Of every candidate that is on offer, in order of name."""
+        if not (count := len(self.posterior.offer(*request[1:]).names)):
+            return {}
+        scorer = self if self._control is None else Scorer(self.posterior, self.policy.without_control())
+        return {
+            rating.arm: rating for rating in sorted(scorer.choose_one(request, "", top_k=count).ranking or ())
+        }
+
+    def _item_fields(
+        self, fields: Mapping[str, Any] | None, arm: str, page: list[dict[str, Any]]
+    ) -> dict[str, Any]:
+        """A decision's further fields, with its page and what the catalogue says of each arm that it shows."""
+        fields = {**(fields or {}), "slots": page} if page else dict(fields or {})
+        if catalogue := self.posterior.catalogue:
+            for shown in page or [fields]:
+                shown["arm_features"] = catalogue.items.get(shown.get("arm", arm))
+            fields["catalogue_version"] = catalogue.version
+        return fields
+
+    def answerable(self, requests: Requests) -> Bools:
+        """Which have a candidate on offer. One that a baseline could not answer has none in either group."""
+        posterior, listed = self.posterior, requests.candidates
+        has_offer = posterior.has_offer and self._baseline != FIRST
+        if listed is None:
+            return np.full(len(requests), has_offer)
+        offered = map(posterior.offers, listed.names, listed.items or [None] * len(listed.names))
+        left = listed.sizes
+        if not (allowed := np.fromiter(offered, bool, len(listed.names))).all():
+            left = np.diff(np.append(0, allowed[listed.codes].cumsum())[listed.starts])
+        return np.where(listed.sizes > 0, left > 0, has_offer)
+
+    def choose(self, requests: Requests, top_k: int | None = None, slots: int | None = None) -> Choices:
+        """With `slots` each request gets a page, of that size unless it asks for another."""
+        if not self.answerable(requests).all():
+            raise self.refusal()
+        count, more, held = len(requests), None, None
+        sizes = [slots or 0] * count if slots or self.posterior.catalogue else []
+        if slots and requests.slots is not None:
+            sizes = np.where(requests.slots, requests.slots, slots).tolist()
+        if self._control:
+            held, more = self._control.groups(requests.ids, requests.control_keys, self.policy.seed)
+        batches, pages = list(self._batches(requests)), max(sizes, default=0) or 1
+        widest = max((int(batch.sizes.max()) for batch in batches), default=0)
+        outcome, names = Outcome.of(count, pages, min(top_k or 0, widest)), list[str]()
+        for batch in batches:
+            rows = batch.requests[:, 0]
+            if held is None:
+                self._decide(batch, requests.ids, TREATMENT, outcome)
+            for chooser, members in (
+                () if held is None else ((TREATMENT, ~held[rows]), (self._baseline, held[rows]))
+            ):
+                self._decide(batch._replace(requests=batch.requests[members]), requests.ids, chooser, outcome)
+            own = slice(None) if len(batches) == 1 else rows
+            outcome.picks[own] = np.append(batch.codes + len(names), -1)[outcome.picks[own]]
+            names = names + list(batch.names) if names else batch.names  # type: ignore[assignment]
+        picks = outcome.picks
+        if len(names) > picks.size:  # keep only those that are used
+            used = np.unique(picks[picks >= 0])
+            names, picks = (
+                [names[code] for code in used.tolist()],
+                np.where(picks < 0, -1, used.searchsorted(picks)),
+            )
+        if sizes:
+            each = zip(
+                more or [{}] * count, picks[:, :pages].tolist(), outcome.chances.tolist(), sizes, strict=True
+            )
             more = [
-                self.with_items(fields, arm)
-                for fields, arm in zip(choices.more or [{}] * count, choices.arms, strict=True)
+                self._item_fields(f, names[own[0]], _page(names, own[:n], chances))
+                for f, own, chances, n in each
             ]
-            choices = replace(choices, more=more)
-        return choices
-
-    def with_items(self, fields: Mapping[str, Any], arm: str) -> dict[str, Any]:
-        """A decision's further fields, with what the catalogue says of each arm that it shows."""
-        assert self.catalogue is not None
-        fields = dict(fields)
-        for shown in fields.get("slots") or [fields]:
-            shown["arm_features"] = self.catalogue.items.get(shown.get("arm", arm))
-        return fields | {"catalogue_version": self.catalogue.version}
-
-    def _lineups(self, requests: Requests, rows: Ints) -> Iterator[Lineup]:
-        if not self.crossed:
-            yield from lineups(requests, rows, self.names)
-            return
-        for row in rows.tolist():  # each has names of its own
-            listed = requests.candidates.of_row(row) if requests.candidates else []
-            names, order = self.names, np.arange(len(listed or self.names))
-            if listed:
-                names, order = sorted(listed), np.array(sorted(range(len(listed)), key=listed.__getitem__))
-            codes, one = np.arange(len(names))[None], np.array([row])
-            yield Lineup(one, names, codes, order[None], requests.contexts, one, 0)
-
-    def _outcomes(
-        self, requests: Requests, lineup: Lineup, policy: Policy, chooser: int, shape: tuple[int, int]
-    ) -> Iterator[tuple[Lineup, Outcome]]:
-        """By the compiled loops where they can answer and are worth loading, and otherwise by NumPy."""
-        count, size = len(lineup.rows), lineup.codes.shape[1]
-        rule = policy.rule(self.arm_count(size))
-        if (
-            rule is None
-            or size * sum(shape) > LONGEST_PAGE
-            or (policy.uses_totals if self.crossed else self._has_newcomers(lineup.names, requests.features))
-            or not loader.compiler.is_worth(count, size, lineup.contexts.shape[1], rule.kind)
-        ):
-            for part, rated in self._rate(requests, lineup, self.tuned(policy)):
-                preferences = -1.0 * part.positions * (chooser == FIRST)
-                drawn = rated if chooser == TREATMENT else rated.by(preferences)
-                yield part, decided(rated, drawn, requests.ids, *shape)
-            return
-        board, outcome, todo = Board.of(size, rule.kind), Outcome.of(count, *shape), np.arange(count)
-        if self.crossed:
-            self._estimate_offer(requests, lineup, board.lines)
-        self.terms.spend(count * size)
-        rows = lineup.codes if self.crossed else self.rows_of(lineup.names)[lineup.codes]
-        contexts = np.ascontiguousarray(lineup.contexts, np.float64).ravel()
-        given = (
-            np.ascontiguousarray(lineup.origins),
-            contexts,
-            lineup.each,
-            size,
-            rows.ravel(),
-            lineup.positions.ravel(),
+        ranking = (picks[:, pages:], outcome.ratings[:, 1:]) if top_k else (None, None)
+        scores, means, widths = outcome.ratings[:, 0].T.copy()
+        codes, chances = np.ascontiguousarray(picks[:, 0]), np.ascontiguousarray(outcome.chances[:, 0])
+        return Choices(
+            names, codes, chances, scores, means, widths, *ranking, self.posterior.events, more or None
         )
-        for drawing in (False, True):  # most choices need no draw, and it costs as much as they do
-            if drawing:
-                outcome.draws[todo] = policy.draws(requests.ids, lineup.rows[todo], range(shape[0]))
-            if len(todo) and (drawing or not (chooser == ANY or policy.always_draws)):
-                loader.decide()(
-                    self.terms.arms, loader.NO_EVENTS, 0, 0, rule, chooser, board, outcome, todo, *given
+
+    def _decide(self, batch: _Batch, ids: Sequence[str], chooser: int, outcome: Outcome) -> None:
+        """Most choices need no draw, and it costs as much as they do, so only the others get one."""
+        if not (chooser == ANY or self._always_draws):
+            self._run(batch, chooser, False, outcome)
+            batch = batch._replace(
+                requests=batch.requests[outcome.picks[batch.requests[:, 0], 0] == UNDECIDED]
+            )
+        if len(rows := batch.requests[:, 0]):
+            outcome.chances[rows] = self.policy.draws(ids, rows, outcome.chances.shape[1])
+            self._run(batch, chooser, True, outcome)
+
+    def _run(self, batch: _Batch, chooser: int, drawn: bool, outcome: Outcome) -> None:
+        sizes, posterior = batch.sizes, self.posterior
+        posterior.prepare(candidates := int(sizes.sum()))
+        slow = self._rule.kind == THOMPSON or len(batch.lineup.item_spans)  # for the interpreter
+        seconds = 5e-5 * len(sizes) + candidates * (2e-4 if slow else 1e-5)
+        given = Scratch.of(sizes.max(initial=0), self._rule.kind), outcome, batch.lineup, batch.contexts
+        self._kernel.run_block(seconds, posterior.arms, self._rule, chooser, drawn, *given, batch.requests)
+
+    def rate(self, requests: Requests, arms: Sequence[str], shown: Ints) -> Iterator[Rated]:
+        """For requests that are `answerable`, whose pages were `arms[shown[i]]`, with -1 past a page's end."""
+        numbers = {arm: number for number, arm in enumerate(arms)}
+        for batch in self._batches(requests):
+            widest, pages = int(batch.sizes.max()), shown.shape[1]
+            as_logged = np.array([numbers.get(arm, -2) for arm in batch.names], np.int64)
+            for start in range(
+                0, len(batch.requests), step := max(1, _RATED_NUMBERS // (widest * (3 + pages)))
+            ):
+                part = batch._replace(requests=batch.requests[start : start + step].copy())
+                rows, sizes = part.requests[:, 0].copy(), part.sizes
+                part.requests[:, 0] = np.arange(len(rows))
+                codes = batch.codes.take(part.requests[:, 1, None] + np.arange(widest), mode="clip")
+                logged = np.where(np.arange(widest) < sizes[:, None], as_logged[codes], -2)
+                matches = logged[:, None] == shown[rows][:, :, None]
+                places = np.where(matches.any(axis=2), matches.argmax(axis=2), -1)
+                table = np.zeros((len(rows), 3 + pages, widest))
+                table[:, 0] = -np.inf
+                outcome = Outcome.of(len(rows), pages, 0)._replace(picks=places.copy(), table=table)
+                self._run(part, TREATMENT, False, outcome)
+                yield Rated(
+                    rows,
+                    batch.names,
+                    codes,
+                    table[:, 0],
+                    table[:, 1],
+                    table[:, 2],
+                    table[:, 3:],
+                    places,
+                    sizes,
                 )
-                todo = np.flatnonzero(outcome.picks[:, 0] == UNDECIDED)
-        assert not len(todo)
-        yield lineup, outcome
 
-    def _has_newcomers(self, names: Sequence[str], features: Mapping[str, Features]) -> bool:
-        """Items of a hybrid model that have features, and no row in the terms that goes by them."""
-        items, rows = self.model.settings.items, self.terms.rows
-        if not items or names is self.names:
-            return False
-        return any(arm not in rows if arm in items.vectors else arm in features for arm in names)
-
-    def rate(self, requests: Requests, policy: Policy, rows: Ints | None = None) -> Iterator[Rated]:
-        """Every candidate's rating and probability, for the `rows` of the requests or all of them."""
-        policy = self.tuned(policy)
-        for lineup in self._lineups(requests, np.arange(len(requests)) if rows is None else rows):
-            yield from (rated for _, rated in self._rate(requests, lineup, policy))
-
-    def _rate(self, requests: Requests, whole: Lineup, policy: Policy) -> Iterator[tuple[Lineup, Rated]]:
-        arms, size = self.terms.arms, whole.codes.shape[1]
-        rows = whole.codes[0] if self.crossed else self.rows_of(whole.names)
-        common = whole.each == len(whole.codes) == 1 and not self._has_newcomers(
-            whole.names, requests.features
-        )
-        for lineup in whole.parts(
-            max(64, min(1024, _RATED_NUMBERS // size)) if common else _RATED_NUMBERS // size
-        ):
-            codes = np.broadcast_to(lineup.codes, (len(lineup.rows), size))
-            if self.crossed:
-                self._estimate_offer(requests, lineup, lines := np.empty((3, size)))
-                means, widths = lines[:1], lines[1:2]
-            elif common:
-                means, widths = self.terms.estimate(lineup.contexts[lineup.origins], rows[codes[0]])
-            else:
-                means, widths = self._estimate_pairs(lineup, codes, requests.features)
-            totals = np.zeros((2, 1, 1))
-            if policy.uses_totals and self.crossed:
-                totals = self._id_totals[:, None, lines[2].astype(np.int64)]
-            elif policy.uses_totals:
-                totals = np.array([arms.notes[rows[lineup.codes], place] for place in (WEIGHT, REWARD_SUM)])
-            weights, reward_sums = np.broadcast_to(totals, (2, *means.shape))
-            count = self.arm_count(size)
-            ratings = policy.rate(Estimates(means, widths, weights, reward_sums, arms.state[WEIGHT], count))
-            chances = policy.probabilities(ratings, count)
-            yield lineup, Rated(lineup.rows, lineup.names, codes, ratings, chances, count, policy)
-
-    @cached_property
-    def _id_totals(self) -> Floats:
-        """In a shared-only model, an item's weight and reward sum are those of its id's column."""
-        if SHARED not in self.model.arms:
-            return np.zeros((2, self.crossed))
-        triangle = self.model.ledger(SHARED).triangle
-        return np.array([np.square(triangle).sum(axis=0), triangle[:, -1] @ triangle])
-
-    def hashed_catalogue(self) -> HashedItems:
-        assert self.catalogue is not None
-        if self._hashed is None:
-            layout, known = self.model.settings.layout, self.catalogue.items
-            self._hashed = HashedItems.of([hash_item(layout, arm, known[arm]) for arm in self.names])
-        return self._hashed
-
-    def _estimate_offer(self, requests: Requests, lineup: Lineup, out: Floats) -> None:
-        assert requests.offers is not None
-        (visitor, own), layout = requests.offers[lineup.rows[0]], self.model.settings.layout
-        known = self.catalogue.items if self.catalogue else {}
-        if lineup.names is self.names:
-            items = self.hashed_catalogue()
+    def _batches(self, requests: Requests) -> Iterator[_Batch]:
+        """The requests that list no candidates, and then the others."""
+        listed, count, width = requests.candidates, len(requests), requests.contexts.shape[1]
+        spans = np.zeros((count, 5), np.int64)
+        spans[:, 0] = np.arange(count)
+        contexts: Any = np.ascontiguousarray(requests.contexts, np.float64).reshape(-1)
+        if requests.visitors:
+            contexts, spans[:, 3:] = end_to_end(requests.visitors, ENTRY)
         else:
-            items = HashedItems.of([own.get(a) or hash_item(layout, a, known.get(a)) for a in lineup.names])
-        self.estimate_items(visitor, items, lineup.codes[0], out)
-
-    def estimate_items(self, visitor: Hashed, items: HashedItems, places: Ints, out: Floats) -> None:
-        """For a shared-only model. Sets three rows of `out`: the means, the widths and the ids' places."""
-        from linucb.model.kernels import crossed_estimates
-
-        keys, numbers = map(np.array, visitor)
-        crossed_estimates(keys, numbers, *items, places, self.crossed, *self.terms.estimator(SHARED), out)
-
-    def estimator(self, arm: str, features: Mapping[str, Features]) -> Estimator:
-        """An item that a hybrid model's table lacks may have brought its features."""
-        items = self.model.settings.items
-        if items and arm in features and arm not in items.vectors:
-            return self.terms.estimator(arm, tuple(items.encode(features[arm])))
-        return self.terms.estimator(arm)
-
-    def _estimate_pairs(
-        self, lineup: Lineup, codes: Ints, features: Mapping[str, Features]
-    ) -> tuple[Floats, Floats]:
-        sources = np.broadcast_to(
-            lineup.origins[:, None] + lineup.positions * (lineup.each > 1), codes.shape
-        ).ravel()
-        means, variances = np.empty(codes.size), np.empty(codes.size)
-        for code, pairs in groups(codes.ravel()):
-            theta, matrix, factored = self.estimator(lineup.names[code], features)
-            vectors = lineup.contexts.take(sources[pairs], axis=0)
-            products = vectors @ matrix.T
-            means[pairs] = vectors @ theta
-            variances[pairs] = np.einsum("nd,nd->n", products, products if factored else vectors)
-        return means.reshape(codes.shape), np.sqrt(np.maximum(variances, 0.0)).reshape(codes.shape)
+            spans[:, 3] = spans[:, 0] * width
+            spans[:, 4] = spans[:, 3] + width
+        if len(unlisted := spans if listed is None else spans[listed.sizes == 0]):
+            names, lineup = self.posterior.offer()
+            unlisted[:, 2] = len(names)
+            yield _Batch(names, np.arange(len(names)), lineup, contexts, unlisted)
+        if listed is None or not len(listed.codes):
+            return
+        names, distinct = self.posterior.offer(list(listed.names), listed.items)
+        ranks = np.full(len(listed.names), -1)
+        ranks[distinct.positions] = np.arange(len(names))
+        sizes, starts, codes = listed.sizes, listed.starts, listed.codes
+        if listed.contexts is not None:
+            contexts = np.ascontiguousarray(listed.contexts, np.float64).reshape(-1)
+            spans[:, 3], spans[:, 4] = starts[:-1] * width, starts[1:] * width
+        if (sizes == sizes[0]).all() and (
+            codes.reshape(count, -1) == codes[: sizes[0]]
+        ).all():  # one list for all
+            sizes, starts, codes = sizes[:1], starts[:2], codes[: sizes[0]]
+        owners, codes = np.repeat(np.arange(len(sizes)), sizes), ranks[codes]
+        pairs = np.flatnonzero(codes >= 0)
+        pairs = pairs[np.argsort(owners[pairs] * len(names) + codes[pairs], kind="stable")]
+        owners, codes = owners[pairs], codes[pairs]
+        ends = owners.searchsorted(np.arange(len(sizes) + 1))
+        spans[:, 1], spans[:, 2] = ends[:-1], ends[1:]
+        item_spans = distinct.item_spans[codes] if len(distinct.item_spans) else distinct.item_spans
+        lineup = Lineup(distinct.rows[codes], pairs - starts[owners], distinct.items, item_spans)
+        yield _Batch(names, codes, lineup, contexts, spans[listed.sizes > 0])
 
 
-def baseline_of(policy: Policy | None) -> int:
-    """Who chooses for the control group."""
-    return FIRST if policy and policy.control and policy.control.baseline == "first" else ANY
+def _page(names: Sequence[str], picks: list[int], chances: list[float]) -> list[dict[str, Any]]:
+    return [
+        {"arm": names[pick], "propensity": p} for pick, p in zip(picks, chances, strict=False) if pick >= 0
+    ]

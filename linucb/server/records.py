@@ -7,14 +7,13 @@ import msgspec
 import orjson
 from msgspec import Meta, Struct
 
-from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, ITEM_FIELDS, KEPT_PREFIX
+from linucb.data.fields import CONTROL_FIELDS, ITEM_FIELDS, PER_CANDIDATE
 from linucb.data.times import as_record_time, format_time, now
 from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, plain_name
 from linucb.errors import BadRecord
-from linucb.features.encoding import PER_CANDIDATE
+from linucb.features.records import Record, record_encoder
 from linucb.features.settings import Settings
 from linucb.io.formats.jsonl import MAX_NESTING, check_nesting
-from linucb.io.options import COLUMN_OPTIONS
 from linucb.server.config import Config
 
 MAX_BODY_BYTES = 2**20
@@ -22,8 +21,6 @@ MAX_RECORDS = 1000
 MAX_CANDIDATES = 10_000
 _MAX_ID = 256
 _MAX_KNOWN_NAMES = 10_000
-
-Record = dict[str, Any]
 
 
 def _any(*types: str, **schema: Any) -> Meta:
@@ -91,32 +88,22 @@ class Checks:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings, self._unit, self._format = settings, config.time_unit, config.time_format
         self._slots = config.choosing.get("slots") or 0
-        layout = settings.layout
-        fields = *COLUMN_OPTIONS, *Request.__struct_fields__, *settings.columns.values(), *layout.columns
-        # The job's readers ignore case and stray spaces in a field's name, and `Bandit` does not.
-        self._spellings = {plain_name(name): name for name in fields if name not in DECIDED_FIELDS}
-        for name in layout.columns:
-            if name in DECIDED_FIELDS:
-                self._spellings[KEPT_PREFIX + name] = name
+        self.reader, encoder = record_encoder(settings), settings.encoder
         # The job would take these for the server's own account of what was shown.
-        self._reserved = {*ITEM_FIELDS, *CONTROL_FIELDS, "slot"}
-        self._reserved -= {"slots", "group", *map(plain_name, layout.columns)}
-        if layout.crossed:  # it marks a decision, whose other fields are then not the visitor's
-            self._reserved.add("model_version")
+        self._reserved = {*ITEM_FIELDS, *CONTROL_FIELDS, *["slot"] * bool(encoder.positions)}
+        self._reserved -= {"slots", "group", *map(plain_name, encoder.columns)}
         if config.arm_column and plain_name(config.arm_column) != "arm":
             self._reserved.add(plain_name(config.arm_column))
-        if not layout.positions:
-            self._reserved.discard("slot")
-        self._known_names = {name for name in fields if plain_name(name) not in self._reserved}
-        weights = {"weight", settings.columns.get("weight", "weight")}
-        self._weights = weights - set(layout.columns)
+        self._known_names: set[str] = set()
+        self._weights = {"weight", settings.columns.get("weight", "weight")} - set(encoder.columns)
         # `train` would make a model with such a vector from the log.
-        self._unused = [
-            name for name in PER_CANDIDATE if not (layout.crossed or name in layout.vector_places)
-        ]
-        self._unused += [PER_CANDIDATE[name] for name in self._unused]
+        unused = [name for name in PER_CANDIDATE if self.reader.by_column and name not in encoder.vectors]
+        self._unused = unused + [PER_CANDIDATE[name] for name in unused]
 
-    def request(self, record: Any) -> None:
+    def request(self, record: Any) -> Record:
+        """Gives it with the standard spelling of each field."""
+        if type(record) is dict:
+            record = self.reader.spelled(record)
         _check_shape(record, Request)
         if not self._known_names.issuperset(record):
             self._check_names(record)
@@ -125,16 +112,15 @@ class Checks:
                 as_weight(record[name], name)
         for name in self._unused:
             if record.get(name) is not None:
-                names = self.settings.layout.columns
+                names = self.settings.encoder.columns
                 cure = f"; it takes its features by name, such as {names[0]}" if names else ""
                 raise BadRecord("bad_fields", f"this model has no {name}{cure}")
+        return record  # type: ignore[no-any-return]
 
     def _check_names(self, record: Mapping[str, Any]) -> None:
         for name in record.keys() - self._known_names:
             if plain_name(name) in self._reserved:
                 raise BadRecord("bad_fields", f"{name!r:.60} is a field of a decision, and not of a request")
-            if meant := self._spellings.get(plain_name(name)):
-                raise BadRecord("bad_fields", f"the field {name!r:.60} must be spelled {meant!r}")
             if "\0" in name:
                 raise BadRecord("bad_fields", f"the field {name!r:.60} has a NUL in its name")
             if len(self._known_names) < _MAX_KNOWN_NAMES and len(name) <= _MAX_ID:
@@ -151,7 +137,7 @@ class Checks:
         except OverflowError:
             raise BadRecord("bad_timestamp", "timestamp: it is before the year 1") from None
 
-    def reward(self, record: Any) -> Record:
+    def reward(self, record: Any) -> dict[str, Any]:
         """The reward as it is logged: only its own fields, each in one type."""
         _check_shape(record, Reward)
         if (event_id := as_text(record.get("event_id"), "event_id")) is None:

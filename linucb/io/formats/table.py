@@ -14,13 +14,13 @@ import pyarrow as pa
 
 from linucb.data.arrays import Ints, Texts, texts
 from linucb.data.decisions import jsonable
+from linucb.data.fields import are_decisions, request_fields, respellings
 from linucb.data.limits import MAX_COLUMNS
 from linucb.data.rejected import Rejected
 from linucb.data.times import DAY, EARLIEST
 from linucb.data.values import as_text, plain_name
 from linucb.errors import LinUCBError, UsageError
 
-_DECISION_MARKS = {"score", "mean", "width", "model_version"}
 _PYTHON_TIMES = EARLIEST + DAY, 253_402_214_400_000_000  # microseconds; the years 1 to 9999
 _TABLE_CELLS = 2**22
 
@@ -98,6 +98,33 @@ class Table:
     @cached_property
     def holds_decisions(self) -> bool:
         return are_decisions(self.columns)
+
+    @cached_property
+    def request_columns(self) -> dict[str, str]:
+        """By the name that a request gave it, the column of each of its fields."""
+        return request_fields(self.columns, paged=bool(self.with_objects("slots")))
+
+    @cached_property
+    def _plain_request_columns(self) -> dict[str, str]:
+        return {plain_name(name): column for name, column in self.request_columns.items()}
+
+    def find_own(self, name: str) -> str | None:
+        """The column of a request's field, also where the table holds the request's decision."""
+        if not self.holds_decisions:
+            return self.find(name)
+        if column := self.request_columns.get(name) or self._plain_request_columns.get(plain_name(name)):
+            return column
+        column = self.find(name)  # which may be nested, or a feature that is itself called `request_score`
+        return column if column not in self.columns or column in self.request_columns.values() else None
+
+    def respelled(self, wanted: Sequence[str]) -> Self:
+        """Where JSON records spell a field in several ways, each gets the `wanted` one, as it would alone."""
+        if self.records is None or all(len(self._spellings.get(plain_name(n), ())) < 2 for n in wanted):
+            return self
+        pairs = ((record, respellings(record, wanted)) for record in self.records)
+        records = [{new.get(name, name): value for name, value in record.items()} for record, new in pairs]
+        table = Table.of_records(records, self.origin, self.positions)
+        return replace(self, frame=table.frame, records=records, mixed=table.mixed)
 
     def find(self, name: str) -> str | None:
         """The column of that name or, failing that, the one that differs only in case or spaces.
@@ -221,11 +248,6 @@ class Table:
 def check_column_count(count: int, path: str) -> None:
     if count > MAX_COLUMNS:
         raise LinUCBError(f"{path} has {count:,} columns, and the limit is {MAX_COLUMNS:,}")
-
-
-def are_decisions(columns: Sequence[str]) -> bool:
-    """Whether these are the columns of our decisions, whose `score` and `width` are not their requests'."""
-    return _DECISION_MARKS.issubset(map(plain_name, columns))
 
 
 def _as_object(value: Any) -> Mapping[Any, Any]:

@@ -1,17 +1,15 @@
 """Which of a table's columns holds which field."""
 
-from linucb.data.decisions import CONTROL_FIELDS, DECIDED_FIELDS, KEPT_PREFIX
+from linucb.data.fields import DECIDED_FIELDS, ID_AND_TIME, KEPT_PREFIX
 from linucb.data.values import plain_name
 from linucb.errors import UsageError
+from linucb.features.records import wanted_fields
 from linucb.features.settings import Settings
 from linucb.io.formats.csv import HEADER_ADVICE
 from linucb.io.formats.table import Table
 from linucb.io.listing import format_of
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing.fields import Fields
-
-# A decision has these fields itself, so it keeps those of its request under another name.
-OWN_FIELDS = ("event_id", "timestamp")
 
 
 def missing_column(table: Table, name: str, cure: str) -> UsageError:
@@ -33,17 +31,6 @@ def columns_for(name: str, settings: Settings, reading: Reading, first: str | No
     return frozenset([*names, *(KEPT_PREFIX + own for own in names), *DECIDED_FIELDS])
 
 
-def request_column(table: Table, name: str) -> str | None:
-    """The column that holds a request's field, also where the table holds the request's decision."""
-    if not table.holds_decisions:
-        return table.find(name)
-    plain = plain_name(name)
-    if plain in DECIDED_FIELDS or (plain in CONTROL_FIELDS and table.find("control_share")):
-        return table.find(KEPT_PREFIX + plain)
-    displaced = plain.rpartition(KEPT_PREFIX)[2] in (*DECIDED_FIELDS, *OWN_FIELDS, *CONTROL_FIELDS)
-    return (table.find(KEPT_PREFIX + plain) if displaced else None) or table.find(name)
-
-
 class Columns(Fields):
     """Knows which column holds which field.
 
@@ -52,8 +39,10 @@ class Columns(Fields):
     """
 
     def __init__(self, table: Table, settings: Settings, reading: Reading, *, strict: bool = False) -> None:
-        super().__init__(table, reading)
-        self.settings, self.layout = settings, settings.layout
+        super().__init__(
+            table.respelled([*wanted_fields(settings), *reading.named_columns.values()]), reading
+        )
+        self.settings, self.encoder = settings, settings.encoder
         self.strict = strict
         self._strict = (strict or table.records is None) and bool(table.columns)
         self.counts = {"out_of_range": 0, "duplicate": 0, "unseen_categories": 0}
@@ -75,40 +64,39 @@ class Columns(Fields):
     def _named(self, choice: str | None, name: str) -> str | None:
         if choice is None:
             return None
-        return self.table.find(name) if plain_name(choice) == name else request_column(self.table, choice)
+        return self.table.find(name) if plain_name(choice) == name else self.table.find_own(choice)
 
     def _standard(self, name: str) -> str | None:
         """A feature called `weight` is not the event's weight. A time or an id can be both."""
         column = self.table.find(name)
-        return None if name not in OWN_FIELDS and self._is_feature(column) else column
+        return None if name not in ID_AND_TIME and self._is_feature(column) else column
 
     def _is_feature(self, column: str | None) -> bool:
         if column is None:
             return False
         plain = plain_name(column)
         return any(
-            plain_name(name) == plain and request_column(self.table, name) == column
-            for name in self.layout.columns
+            plain_name(name) == plain and self.table.find_own(name) == column for name in self.encoder.columns
         )
 
     def restated(self) -> frozenset[str]:
         """The request's id and time columns, unless they are features, which must stay as they came."""
         columns = (
             self.table.find(name)
-            for name in OWN_FIELDS
+            for name in ID_AND_TIME
             if self.table.holds_decisions or self.table.find(name) == self.field(name)
         )
         return frozenset(column for column in columns if column is not None and not self._is_feature(column))
 
     def feature(self, name: str, *, required: bool = True, gaps: bool = False) -> str | None:
         """A feature that may have `gaps` need be in no JSON record, since some writers leave out nulls."""
-        column, loose = request_column(self.table, name), self.table.records is not None
+        column, loose = self.table.find_own(name), self.table.records is not None
         if gaps and (loose or self.table.find(name.rpartition(".")[0])):
             return column
         if column is None and required and self._strict:
             wanted = name if self.table.find(name) is None else KEPT_PREFIX + name
             cure = "the model's features need it"
-            if loose and name not in self.layout.vector_places:
+            if loose and name not in self.encoder.vectors:
                 cure += ". If it was left out for being null, train with --missing mean or zero"
             raise missing_column(self.table, wanted, cure)
         return column

@@ -1,6 +1,5 @@
 """A block of decisions, as records and as columns."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -11,19 +10,14 @@ import polars as pl
 import pyarrow as pa
 
 from linucb.data.decisions import (
-    CONTROL_FIELDS,
-    DECIDED_FIELDS,
-    ITEM_FIELDS,
-    KEPT_PREFIX,
     Choices,
     Rating,
     jsonable,
 )
+from linucb.data.fields import CONTROL_FIELDS, kept_names
 from linucb.data.requests import FreshIds
-from linucb.data.values import plain_name
 from linucb.io.formats.table import cell_text
 from linucb.io.options import Reading
-from linucb.io.parsing.columns import OWN_FIELDS, request_column
 from linucb.io.parsing.fields import Fields
 from linucb.io.parsing.parser import RequestBlock
 from linucb.policy.control import Control
@@ -37,7 +31,6 @@ EMPTY_SCHEMA: dict[str, pl.DataType] = {
     "model_version": pl.Int64(),
 }
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.6f+00:00"
-_TAKEN = (*OWN_FIELDS, *DECIDED_FIELDS)
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS
 _PLAIN = (pl.String, pl.Boolean, pl.Int64, pl.Int32, pl.Float64, pl.Null)
 _JSON_READY = (*_PLAIN, *(pl.List(kind) for kind in _PLAIN), pl.List(pl.List(pl.Float64)))
@@ -48,12 +41,12 @@ def _as_json(value: Any) -> Any:
     return orjson.Fragment(f"{value:f}") if isinstance(value, Decimal) else jsonable(value)
 
 
-def with_visitors(block: RequestBlock, control: Control | None) -> RequestBlock:
+def with_control_keys(block: RequestBlock, control: Control | None) -> RequestBlock:
     """With the keys that fix the requests' groups, if those are not their ids."""
     if not (control and control.by):
         return block
-    keys = Fields(block.table, Reading()).texts(request_column(block.table, control.by))
-    return replace(block, requests=replace(block.requests, visitors=keys.to_list()))
+    keys = Fields(table := block.table.respelled([control.by]), Reading()).texts(table.find_own(control.by))
+    return replace(block, requests=replace(block.requests, control_keys=keys.to_list()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,23 +116,9 @@ class DecisionBlock:
 
     def _carried_names(self) -> dict[str, str]:
         """The request's columns that its decision carries, each with its name there."""
-        table = self.requests.table
-        present = {plain_name(column) for column in table.columns if column not in self.requests.restated}
-        names: dict[str, str] = {}
-        added = self.choices.more[0] if self.choices.more else {}
-        answer = [*DECIDED_FIELDS, *(ITEM_FIELDS[1:] if "catalogue_version" in present else ())]
-        answer += CONTROL_FIELDS if "control_share" in present else ()
-        answer += ["slots"] if table.with_objects("slots") else []
-        for column in table.columns:
-            plain = plain_name(column)
-            # A decision that is scored again keeps the fields of its first request, not the first answer.
-            if (table.holds_decisions and plain in answer) or column in self.requests.restated:
-                continue
-            displaced = plain in _TAKEN if table.holds_decisions else _is_displaced(plain, present)
-            names[column] = KEPT_PREFIX + plain if displaced or plain in added else column
-        # Columns such as `Score` and `score` would meet under one name.
-        repeated = {name for name, count in Counter(names.values()).items() if count > 1}
-        return {old: KEPT_PREFIX + old if new in repeated else new for old, new in names.items()}
+        fields = self.requests.table.request_columns.items()
+        carried = {name: column for name, column in fields if column not in self.requests.restated}
+        return dict(kept_names(carried, self.choices.more[0] if self.choices.more else ()))
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:
@@ -155,11 +134,3 @@ def _column(name: str, values: list[Any]) -> pl.Series:
             [slot | {"arm_features": cell_text(slot["arm_features"])} for slot in page] for page in values
         ]
     return pl.Series(name, values, pl.List(pl.Struct(kinds)))
-
-
-def _is_displaced(name: str, present: set[str]) -> bool:
-    """`score` becomes `request_score`, and so a `request_score` beside it must move as well."""
-    if name in _TAKEN:
-        return True
-    bare = name.removeprefix(KEPT_PREFIX)
-    return bare != name and bare in present and _is_displaced(bare, present)

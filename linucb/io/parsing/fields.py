@@ -1,10 +1,10 @@
 """Reading a table's columns as numbers, names, times and vectors, and rejecting the rows that are not.
 
 Each reader takes a whole column at once. The rows that it cannot vouch for go one by one to the rule in
-`linucb.values`, which gives either the value or the reason for rejecting the record.
+`linucb.data.values`, which gives either the value or the reason for rejecting the record.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ from linucb.errors import BadRecord
 from linucb.io.formats.table import Table
 from linucb.io.formats.text import TOO_LARGE
 from linucb.io.options import Reading
-from linucb.io.parsing.lists import listed
+from linucb.io.parsing.cells import listed
 
 _T = TypeVar("_T")
 _ISO = "%Y-%m-%dT%H:%M:%S%.f"
@@ -110,9 +110,9 @@ class Fields:
             return np.full(len(self.table), default)
         return self._numbers(column, default, partial(as_number, field=column or name))
 
-    def features(self, column: str | None, name: str, fill: float | None) -> Floats:
-        """Numbers, with the model's `fill` for a gap."""
-        return self._numbers(column, fill, partial(as_feature, field=column or name, fill=fill))
+    def features(self, column: str | None, name: str, gap: float | None) -> Floats:
+        """Numbers, with the `gap` where there is none and the model allows that."""
+        return self._numbers(column, gap, partial(as_feature, field=column or name, gap=gap))
 
     def _numbers(self, column: str | None, default: float | None, rule: Callable[..., float]) -> Floats:
         # We write a decision's own numbers with a point, whatever its request's numbers have.
@@ -175,14 +175,13 @@ class Fields:
         self.reject(late, "future_timestamp", f"{series.name} is more than a day in the future")
         return np.where(early | late, NO_TIME, series.dt.epoch("us").fill_null(NO_TIME).to_numpy())
 
-    def vectors(self, column: str | None, name: str, fills: Sequence[float | None], wanted: Bools) -> Floats:
-        """(n, length), for the length of the `fills` for gaps. Only the `wanted` rows need have one."""
-        length = len(fills)
+    def vectors(self, column: str | None, name: str, length: int, gap: float | None, wanted: Bools) -> Floats:
+        """(n, length). Only the `wanted` rows need have one."""
         matrix, doubtful = _as_matrix(self._series(column), length)
         if doubtful.any():
             matrix = np.where(doubtful[:, None], 0.0, matrix)
             for row, vector in self.each(
-                column, doubtful & wanted, lambda v: as_vector(listed(v), name, length, fills)
+                column, doubtful & wanted, lambda v: as_vector(listed(v), name, length, gap)
             ):
                 matrix[row] = vector
         return matrix

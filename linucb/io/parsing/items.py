@@ -11,16 +11,16 @@ import numpy as np
 from linucb.data.limits import MAX_FEATURES
 from linucb.data.values import ROW_NUMBERS, Features, as_arm, plain_name
 from linucb.errors import BadRecord, LinUCBError, UsageError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
-from linucb.features.statistics import Statistics, completed, measuring
+from linucb.features.statistics import Statistics, fitted, measuring
 from linucb.io import files
 from linucb.io.formats.table import Table
 from linucb.io.listing import list_files
 from linucb.io.options import Reading
+from linucb.io.parsing.cells import typed_records
 from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.parser import Parser
-from linucb.io.parsing.typed import typed_records
 
 NUMBER_LIKE = re.compile(r"[-+(]?[$€£]?\s?\d[\d.,\s']*([eE][-+]?\d{1,3})?\s?[%$€£)]?|[-+]?[.,]\d+")
 
@@ -41,9 +41,9 @@ def read_items(
     table = Table.of_records(records, f"{path}:", range(len(records)))
     finder = Parser(table, settings, reading, strict=True)
     key = finder.field("arm", required=True)
-    layout = settings.items.layout if settings.items else _fit(finder, key, categorical, standardize)
+    encoder = settings.items.encoder if settings.items else _fit(finder, key, categorical, standardize)
 
-    parser = Parser(table, Settings(layout), reading, strict=True)
+    parser = Parser(table, Settings(encoder), reading, strict=True)
     arms = parser.texts(key)
     parser.reject(arms.is_null().to_numpy(), "missing_arm", "the row names no arm")
     matrix, _ = parser.contexts()
@@ -57,7 +57,7 @@ def read_items(
     for arm, vector in zip(arms, matrix.tolist(), strict=True):
         if vectors.setdefault(arm, vector) != vector:
             raise LinUCBError(f"the item table {path} has two different rows for {arm!r}")
-    return Items(layout, (settings.items.vectors if settings.items else {}) | vectors)
+    return Items(encoder, {**settings.item_vectors, **vectors})
 
 
 def catalogue_items(path: str, settings: Settings, reading: Reading) -> dict[str, Features]:
@@ -65,11 +65,11 @@ def catalogue_items(path: str, settings: Settings, reading: Reading) -> dict[str
     records, places, reading = _rows(path, settings, reading.for_items())
     table = Table.of_records(records, f"{path}:", range(len(records)))
     key = str(Parser(table, settings, reading, strict=True).field("arm", required=True))
-    layout = settings.items.layout if settings.items else settings.layout
-    spelled = {table.find(name): name for name in layout.columns} if settings.items else {}
+    encoder = settings.items.encoder if settings.items else settings.encoder
+    spelled = {table.find(name): name for name in settings.item_encoder.columns}
     columns = {c: spelled.get(c, c) for c in table.columns if c != key and not c.startswith(ROW_NUMBERS)}
     items: dict[str, Features] = {}
-    for place, record in zip(places, typed_records(table, layout, reading, key), strict=True):
+    for place, record in zip(places, typed_records(table, encoder, reading, key), strict=True):
         features = {
             name: record[column] for column, name in columns.items() if record.get(column) is not None
         }
@@ -106,7 +106,7 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in cells) >= len(cells)
 
 
-def _fit(parser: Parser, key: str | None, categorical: Sequence[str], standardize: bool) -> Layout:
+def _fit(parser: Parser, key: str | None, categorical: Sequence[str], standardize: bool) -> Encoder:
     table = parser.table
     numeric, categories, forced = [], {}, set()
     for pattern in categorical:
@@ -130,7 +130,7 @@ def _fit(parser: Parser, key: str | None, categorical: Sequence[str], standardiz
             f"the item table makes more than the limit of {MAX_FEATURES:,} features; "
             f"leave out columns of names or ids, such as {widest!r}"
         )
-    layout = Layout(numeric=numeric, categorical=categories, missing=parser.layout.missing)
-    raw, _ = Parser(table, Settings(measuring(layout)), parser.reading).contexts()
+    encoder = Encoder.of(numeric=numeric, categorical=categories, missing=parser.encoder.missing)
+    raw, _ = Parser(table, Settings(measuring(encoder)), parser.reading).contexts()
     found = Statistics.of(np.asarray(raw), dict.fromkeys(categories, frozenset()))
-    return completed(Settings(layout), found, standardize).layout
+    return fitted(encoder, found, standardize)

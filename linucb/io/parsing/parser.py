@@ -9,18 +9,17 @@ import polars as pl
 
 from linucb.data.arrays import Floats, Ints, Texts, texts
 from linucb.data.events import Events
+from linucb.data.fields import ID_AND_TIME, place_among
 from linucb.data.inputs import Input
-from linucb.data.requests import Candidates, FreshIds, Offer, Requests
+from linucb.data.requests import Candidates, FreshIds, Request, Requests
 from linucb.data.tally import ODD_ARM
 from linucb.data.times import AHEAD_OF_CLOCK, CLOCK_SKEW, NO_TIME, now
 from linucb.data.values import NULL_WORDS, TOTAL_WORDS, Features, as_slot, as_slot_count
 from linucb.errors import BadRecord, UsageError
-from linucb.features.encoding import encode_request
 from linucb.io.formats.table import Table
-from linucb.io.parsing.columns import OWN_FIELDS
 from linucb.io.parsing.contexts import Contexts, coded
 from linucb.io.parsing.ids import AS_FLOAT, as_whole_id, lower_uuids
-from linucb.io.parsing.shown import Shown
+from linucb.io.parsing.shown import SlotTable
 from linucb.join.rules import Rewards
 
 _ODD_ARMS = NULL_WORDS | TOTAL_WORDS
@@ -32,7 +31,7 @@ class RequestBlock:
     table: Table  # the requests as they came, for their decisions to carry
     times: Ints
     rank: int = 0
-    restated: frozenset[str] = frozenset(OWN_FIELDS)  # columns that the decision's id and time stand for
+    restated: frozenset[str] = frozenset(ID_AND_TIME)  # columns that the decision's id and time stand for
 
     def take(self, rows: Ints) -> "RequestBlock":
         return replace(
@@ -42,8 +41,6 @@ class RequestBlock:
 
 class Parser(Contexts):
     """A table's rows as events or requests, with the counts of those that are left out."""
-
-    in_stream = False  # where stored joins are found by their ids, a UUID keeps its letter case
 
     def ids(self, *, required: bool, first: str | None = None) -> pl.Series:
         ids = self.texts(self.field("event_id", required=required, first=first))
@@ -59,7 +56,7 @@ class Parser(Contexts):
             doubtful |= ids.str.len_bytes() > 15
         if whole := dict(self.each(column, doubtful.fill_null(False).to_numpy(), as_whole_id)):
             ids = ids.clone().scatter(list(whole), list(whole.values()))
-        return ids if self.in_stream else lower_uuids(ids)
+        return lower_uuids(ids)
 
     def timestamps(self, *, required: bool, first: str | None = None) -> Ints:
         times = self.times(self.field("timestamp", required=required, first=first))
@@ -115,10 +112,10 @@ class Parser(Contexts):
             propensities = self.numbers(self.field("propensity", required=True), "propensity")
             message = "a propensity is a probability above 0 and at most 1"
             self.reject((propensities <= 0) | (propensities > 1), "bad_propensity", message)
-        contexts = self.crossed(arms.to_list(), items) if self.layout.crossed else self._own_contexts(arms)
-        if slots is not None and self.layout.positions:
+        contexts = self._contexts_of(arms, items)
+        if slots is not None and self.encoder.positions:
             lower = np.flatnonzero((slots > 0) & self.live)
-            contexts[lower, self.layout.position_place(slots[lower])] = 1.0
+            contexts[lower, self.encoder.position(slots[lower])] = 1.0
         sources = self.table.sources(np.arange(len(times))) if joining else None
         return Events(names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots)
 
@@ -127,22 +124,34 @@ class Parser(Contexts):
         for code in words:
             self.counts[ODD_ARM + arms[code]] = int((self.live & (codes == code)).sum())
 
-    def _own_contexts(self, arms: pl.Series) -> Floats:
-        varying = self._has_candidate_vectors
-        lists = self.candidates(varying) if varying.any() else None
-        contexts, pairs = self.contexts(lists)
-        if lists is None or pairs is None:
+    def _contexts_of(self, arms: pl.Series, items: Mapping[str, Features]) -> Floats:
+        """Each row's context for the arm that it showed."""
+        if not self.reader.by_column:
+            contexts, names = np.zeros((len(arms), self.encoder.dimension)), arms.to_list()
+            for row, x in self.each_record(
+                lambda i, record: self.reader.event(record, names[i], items.get(names[i]))
+            ):
+                contexts[row] = x
             return contexts
-        return self._contexts_of_arms(contexts, pairs, lists, arms.to_list())
+        lists = self.candidates(varying) if (varying := self.has_candidate_vectors).any() else None
+        (contexts, pairs), start = self.contexts(lists), 0
+        for row, (listed, arm) in enumerate(zip(lists, arms, strict=True) if lists else ()):
+            if listed and pairs is not None:
+                try:
+                    contexts[row] = pairs[start + place_among(listed, arm)]
+                except BadRecord as fault:
+                    self.fail(row, fault)
+                start += len(listed)
+        return contexts
 
     def _slots(self, learning: bool) -> Ints | None:
         """From the pages or, if the model has positions, from `slot` in a log with a row for each."""
-        slots = self.table.slots if isinstance(self.table, Shown) else None
-        if self.layout.positions and (column := self._standard("slot")):
+        slots = self.table.slots if isinstance(self.table, SlotTable) else None
+        if self.encoder.positions and (column := self._standard("slot")):
             slots = np.full(len(self.table), -1) if slots is None else slots.copy()
             for row, slot in self.each(column, self.present(column) & (slots < 0), as_slot):
                 slots[row] = slot
-        if slots is not None and learning and not self.layout.positions:
+        if slots is not None and learning and not self.encoder.positions:
             message = "it is below a page's first slot, and the model has no positions; train with --slots"
             self.reject(slots > 0, "no_positions", message)
         return slots
@@ -155,11 +164,11 @@ class Parser(Contexts):
             asked = np.zeros(len(ids), np.int64)
             for row, count in self.each(column, self.present(column), as_slot_count):
                 asked[row] = count
-        if len(ids) and (self.layout.crossed or self.reads_objects):
-            return replace(Requests.concat(self._single_requests(), names), slots=asked)
+        if len(ids) and (self.reads_objects or not self.reader.by_column):
+            return replace(self._one_by_one(names), slots=asked)
         lists = self.candidates()
         if lists is not None:
-            rows = zip(lists, self._has_candidate_vectors.tolist(), strict=True)
+            rows = zip(lists, self.has_candidate_vectors.tolist(), strict=True)
             lists = [names if varying or not names else list(dict.fromkeys(names)) for names, varying in rows]
         contexts, pairs = self.contexts(lists)
         listed = Candidates.of(lists, pairs) if lists and any(lists) else None
@@ -167,25 +176,20 @@ class Parser(Contexts):
 
     @property
     def reads_objects(self) -> bool:
-        return bool((self.layout.columns or self.settings.items) and self.table.with_objects("candidates"))
+        return bool(self.table.with_objects("candidates"))
 
-    def _single_requests(self) -> list[Requests]:
-        crossed = self.layout.crossed
-        blank = np.zeros((1, 0 if crossed else self.layout.dimension))
-        singles = [Requests([""], blank, offers=[Offer(([], []), {})] if crossed else None)] * len(self.table)
-        for row, record in self.records():
-            try:
-                singles[row] = encode_request(self.settings, record, "")
-            except BadRecord as fault:
-                self.fail(row, fault)
-        return singles
+    def _one_by_one(self, ids: Sequence[str]) -> Requests:
+        requests = [Request(np.zeros(self.reader.width))] * len(self.table)
+        for row, request in self.each_record(lambda _, record: self.reader.request(record)):
+            requests[row] = request
+        return Requests.of(requests, ids, self.reader.width)
 
     def _filled(self, ids: pl.Series) -> Texts:
         """The slots of one page share an id."""
         filled = texts(ids.to_list())
         if ids.has_nulls():
             missing = ids.is_null().to_numpy()
-            pages = self.table.rows if isinstance(self.table, Shown) else np.arange(len(ids))
+            pages = self.table.rows if isinstance(self.table, SlotTable) else np.arange(len(ids))
             filled[missing] = texts(FreshIds(len(ids) + len(self.table.broken))[:])[pages][missing]
         return filled
 

@@ -1,6 +1,6 @@
 """What the options of a run change in the model that it resumes. Only what the ledger makes exact may."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,18 @@ import numpy as np
 from linucb.data.times import as_duration, format_duration
 from linucb.data.values import plain_name
 from linucb.errors import UsageError
-from linucb.features.changes import added_and_dropped, dropped_features, moved, sources, with_categories_of
-from linucb.features.layout import Layout
+from linucb.features.changes import added, dropped_features, moved, sources
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.features.term import Term
+from linucb.features.terms.categories import HashedField
+from linucb.features.terms.constants import Intercept
+from linucb.features.terms.cross import Cross
+from linucb.features.terms.numbers import Vector
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading, Training
 from linucb.io.parsing.items import read_items
-from linucb.io.parsing.layouts import crossed_layout, feature_columns, usual_length
+from linucb.io.parsing.terms import asked_terms, cross_term, named_terms, usual_length
 
 
 def resumed_settings(
@@ -25,17 +30,21 @@ def resumed_settings(
     half_life = None if training.half_life is None else as_duration(training.half_life)
     ages = [value and format_duration(value) for value in (half_life, old.half_life)]
     _same("half-life", ages[0], ages[1])
-    _same("--shared-only", training.shared_only, bool(old.layout.crossed))
-    _same("--hash-dimension", training.hash_dimension, old.layout.crossed)
-    dropped = set(map(plain_name, training.drop_features))
-    layout = _crossed(training, old.layout) if old.layout.crossed else _named(training, reading, sample, old)
-    layout = _without(layout, dropped, old.layout)
-    if not (layout.own or layout.categorical):
+    cross, dropped = old.encoder.cross, set(map(plain_name, training.drop_features))
+    _same("--shared-only", training.shared_only, bool(cross))
+    _same("--hash-dimension", training.hash_dimension, cross and cross.dimension)
+    terms = (
+        [_crossed(training, cross), *old.encoder.terms[1:]]
+        if cross
+        else _named(training, reading, sample, old)
+    )
+    encoder = _without(old.encoder, terms, dropped)
+    if not (encoder.own or encoder.categories):
         raise UsageError("cannot resume: that would drop every feature of the model")
     items = _extended_items(training, reading, old) if training.extend_items else old.items
     return replace(
         old,
-        layout=layout,
+        encoder=encoder,
         items=items and _items_without(items, dropped),
         ridge=old.ridge if training.ridge is None else float(training.ridge),
         arm_ttl=old.arm_ttl if training.arm_ttl is None else as_duration(training.arm_ttl),
@@ -45,14 +54,14 @@ def resumed_settings(
 def changes(old: Settings, new: Settings, training: Training) -> list[str]:
     """What to tell the user. New categories and positions are too usual for that."""
     before, after, notices = _columns(old), _columns(new), []
-    if added := [column for column in after if column not in before]:
-        scale = ", and is not standardized" if old.layout.scaling else ""
-        notices.append(f"adding {_some(added)} to the model; each was 0 in the earlier events{scale}")
-    if of_items := added_and_dropped(*(s.items.layout if s.items else Layout() for s in (old, new)))[0]:
+    if gained := [column for column in after if column not in before]:
+        scale = ", and is not standardized" if old.encoder.scaling else ""
+        notices.append(f"adding {_some(gained)} to the model; each was 0 in the earlier events{scale}")
+    if of_items := added(old.item_encoder, new.item_encoder):
         notices.append(f"adding the items' {_some(of_items)} to the model, for the earlier events too")
     if dropped := dropped_features(old, new):
         notices.append(f"dropping {_some(dropped)}; the file that is replaced is kept for `linucb rollback`")
-    known = {*map(plain_name, [*before, *(old.items.layout.columns if old.items else ())])}
+    known = {*map(plain_name, [*before, *old.item_encoder.columns])}
     if unknown := [name for name in training.drop_features if plain_name(name) not in known]:
         notices.append(f"warning: the model has no {_some(unknown)} to drop")
     if old.ridge != new.ridge:
@@ -61,14 +70,8 @@ def changes(old: Settings, new: Settings, training: Training) -> list[str]:
 
 
 def _columns(settings: Settings) -> list[str]:
-    layout = settings.layout
-    return [
-        *(layout.names[place] for place in layout.scalable_places),
-        *layout.categorical,
-        *layout.hashed,
-        *layout.visitor,
-        *["intercept"] * layout.intercept,
-    ]
+    cross = settings.encoder.cross
+    return [*(name for name, _, _ in settings.encoder.features), *(cross.visitor if cross else ())]
 
 
 def _some(names: Sequence[str]) -> str:
@@ -84,9 +87,9 @@ def _same(what: str, given: Any, remembered: Any, advice: str = "") -> None:
         raise _inexact(f"the model's {what} is {remembered or 'none'}, and this run's is {given}{advice}")
 
 
-def _crossed(training: Training, old: Layout) -> Layout:
+def _crossed(training: Training, old: Cross) -> Cross:
     """A field may be added. What one has added to the hashed features cannot be taken out again."""
-    given = crossed_layout(training)
+    given = cross_term(training)
     kept = set() if training.categorical else {*old.visitor} & {*old.labels}
     visitor = {*given.visitor, *kept} if given.visitor else {*old.visitor}
     new = visitor - {*old.visitor}
@@ -97,53 +100,52 @@ def _crossed(training: Training, old: Layout) -> Layout:
         )
     labels = {*given.labels} - new
     if not labels <= {*old.labels} or (labels and labels != {*old.labels}):
-        _same("--categorical", given.labels, old.labels)
-    return replace(old, visitor=sorted(visitor), labels=sorted({*old.labels, *given.labels}))
+        _same("--categorical", list(given.labels), list(old.labels))
+    return replace(old, visitor=tuple(sorted(visitor)), labels=tuple(sorted({*old.labels, *given.labels})))
 
 
-def _named(training: Training, reading: Reading, sample: Sequence[Table], old: Settings) -> Layout:
-    """An option that is given again lists all of its columns, so one that it leaves out is dropped."""
-    layout, named = old.layout, old.columns | reading.named_columns
+def _key(term: Term) -> tuple[str, str, str]:
+    return term.option, term.kind, plain_name(term.field)
+
+
+def _named(training: Training, reading: Reading, sample: Sequence[Table], old: Settings) -> list[Term]:
+    """An option that is given again lists all of its columns, so one that it leaves out is dropped.
+
+    Those that stay keep their order and spelling, and new ones follow.
+    """
+    encoder, named = old.encoder, old.columns | reading.named_columns
     reading = replace(reading, **{COLUMN_OPTIONS[name]: column for name, column in named.items()})  # type: ignore[arg-type]
-    given = [*training.features, *training.categorical, *training.hashed, *training.shared_features]
     # The model's own columns count as present, since today's file or a JSON record may leave one out.
-    known = [*layout.columns, *(name for name in given if not sample and "*" not in name)]
+    known = [*encoder.columns, *(t.field for t in asked_terms(training) if not sample and "*" not in t.field)]
     spelled = {plain_name(column): column for column in reversed(known)}
     own = Table.of_records([dict.fromkeys(reversed(spelled.values()))], "the model:", [1])
-    numeric, categorical, hashed, shared = feature_columns(training, reading, [*sample, own])
+    given = {_key(term): term for term in named_terms(training, reading, [*sample, own])}
+    before, options = {_key(term): term for term in encoder.terms}, {term.option for term in given.values()}
 
-    def listed(found: Iterable[str], before: Iterable[str]) -> list[str]:
-        """Those that stay keep their order and spelling, and new ones follow."""
-        wanted, had = {*map(plain_name, found)}, {*map(plain_name, before)}
-        staying = [column for column in before if not wanted or plain_name(column) in wanted]
-        return staying + [column for column in found if plain_name(column) not in had]
-
-    _same("--intercept", training.intercept, layout.intercept, ", but earlier events would have had 1 for it")
-    _same("--standardize", training.standardize, bool(layout.scaling))
-    if numeric and layout.context:
-        _same("--features", numeric, None, ", which would take the place of its `context`")
-    buckets = {plain_name(column): size for column, size in hashed.items()}
-    for column, size in layout.hashed.items():
-        _same(f"--hashed {column}", buckets.get(plain_name(column)), size)
-    new = replace(
-        layout,
-        context=layout.context and _length("context", training.dimension, layout.context, sample),
-        shared_context=_length("shared_context", training.shared_dimension, layout.shared_context, sample),
-        numeric=listed(numeric, layout.numeric),
-        categorical={c: layout.categorical.get(c, []) for c in listed(categorical, layout.categorical)},
-        hashed={c: layout.hashed.get(c) or hashed[c] for c in listed(hashed, layout.hashed)},
-        shared=listed(shared, layout.shared),
+    _same(
+        "--intercept", training.intercept, encoder.intercept, ", but earlier events would have had 1 for it"
     )
-    before, after = _roles(layout), _roles(new)
-    for column in before.keys() & after.keys():
-        if not after[column] <= before[column]:
-            was, now = (
-                " and ".join(sorted(roles)) for roles in (before[column], after[column] - before[column])
-            )
+    _same("--standardize", training.standardize, bool(encoder.scaling))
+    if context := encoder.length_of("context"):
+        numbers = [term.field for term in given.values() if term.option == "--features"]
+        _same("--features", numbers, None, ", which would take the place of its `context`")
+        context = _length("context", training.dimension, context, sample)
+    for term in encoder.of_kind(HashedField):
+        _same(f"--hashed {term.field}", given.get(_key(term), term).size, term.size)
+    new = [term for key, term in given.items() if key not in before]
+    for term in new:
+        column = plain_name(term.field)
+        if was := sorted({option for option, _, field in before if field == column}):
             raise _inexact(
-                f"{column!r} is in the model's {was}, and its earlier values cannot be put in {now}"
+                f"{column!r} is in the model's {' and '.join(was)}, and its earlier values cannot be put in {term.option}"
             )
-    return new
+    shared = _length("shared_context", training.shared_dimension, encoder.length_of("shared_context"), sample)
+    staying = [
+        t
+        for key, t in before.items()
+        if not isinstance(t, Vector) and (key in given or t.option not in options)
+    ]
+    return [Vector("context", length=context), Vector("shared_context", True, shared), *staying, *new]
 
 
 def _length(field: str, asked: int | None, old: int, sample: Sequence[Table]) -> int:
@@ -155,59 +157,36 @@ def _length(field: str, asked: int | None, old: int, sample: Sequence[Table]) ->
     return asked or old
 
 
-def _roles(layout: Layout) -> dict[str, set[str]]:
-    roles: dict[str, set[str]] = {}
-    options = "--features", "--categorical", "--hashed", "--shared-features"
-    parts = layout.numeric, list(layout.categorical), list(layout.hashed), layout.shared
-    for option, columns in zip(options, parts, strict=True):
-        for column in columns:
-            roles.setdefault(plain_name(column), set()).add(option)
-    return roles
-
-
-def _without(layout: Layout, dropped: set[str], old: Layout) -> Layout:
-    """Less the `dropped` columns, and the scaling and the mean of whatever has gone."""
-    for column in old.hashed:
-        if plain_name(column) in dropped or column not in layout.hashed:
-            raise _inexact(f"{column!r} is a hashed feature, which cannot be dropped")
-    layout = replace(
-        layout,
-        numeric=[column for column in layout.numeric if plain_name(column) not in dropped],
-        categorical={c: values for c, values in layout.categorical.items() if plain_name(c) not in dropped},
-        intercept=layout.intercept and "intercept" not in dropped - {*map(plain_name, layout.columns)},
-        shared=[column for column in layout.shared if plain_name(column) not in dropped],
-    )
-    scalable = {layout.names[place] for place in layout.scalable_places}
-    return replace(
-        layout,
-        scaling={name: pair for name, pair in layout.scaling.items() if name in scalable},
-        means={name: mean for name, mean in layout.means.items() if name in scalable},
-    )
+def _without(old: Encoder, terms: Sequence[Term], dropped: set[str]) -> Encoder:
+    """With these terms, less those of the `dropped` columns."""
+    columns = {plain_name(term.field) for term in terms if term.named}
+    kept = [term for term in terms if not (term.named and plain_name(term.field) in dropped)]
+    if "intercept" in dropped - columns:
+        kept = [term for term in kept if not isinstance(term, Intercept)]
+    for term in old.of_kind(HashedField):
+        if term not in kept:
+            raise _inexact(f"{term.field!r} is a hashed feature, which cannot be dropped")
+    return old.with_terms(kept)
 
 
 def _extended_items(training: Training, reading: Reading, old: Settings) -> Items:
     """With the table's new columns and categories, which are 0 for an item that it no longer lists."""
-    if not (path := training.arm_features or training.catalogue) or old.layout.crossed:
+    if not (path := training.arm_features or training.catalogue) or old.shared_only:
         raise UsageError("--extend-items needs an item table, and a model that is not shared-only")
-    items = old.items or Items(Layout(), {})
-    found = read_items(path, replace(old, items=None), reading, training.arm_categorical).layout
-    known, before = {*map(plain_name, items.layout.columns)}, items.layout
-    categorical = {c: values for c, values in found.categorical.items() if plain_name(c) not in known}
-    layout = replace(
-        before,
-        numeric=[*before.numeric, *(column for column in found.numeric if plain_name(column) not in known)],
-        categorical=before.categorical | categorical,
-    )
-    return _items_under(items, with_categories_of(layout, found))
+    items = old.items or Items(Encoder(), {})
+    found = read_items(path, replace(old, items=None), reading, training.arm_categorical).encoder
+    known = {*map(plain_name, items.encoder.columns)}
+    terms = [*items.encoder.terms, *(term for term in found.terms if plain_name(term.field) not in known)]
+    return _items_under(items, items.encoder.with_terms(terms).with_categories_of(found))
 
 
 def _items_without(items: Items, dropped: set[str]) -> Items | None:
-    layout = _without(items.layout, dropped, items.layout)
-    return _items_under(items, layout) if layout.dimension else None
+    encoder = _without(items.encoder, items.encoder.terms, dropped)
+    return _items_under(items, encoder) if encoder.dimension else None
 
 
-def _items_under(items: Items, layout: Layout) -> Items:
-    if layout == items.layout:
+def _items_under(items: Items, encoder: Encoder) -> Items:
+    if encoder == items.encoder:
         return items
-    places = sources(items.layout, layout)
-    return Items(layout, {arm: moved(np.array(row), places).tolist() for arm, row in items.vectors.items()})
+    places = sources(items.encoder, encoder)
+    return Items(encoder, {arm: moved(np.array(row), places).tolist() for arm, row in items.vectors.items()})

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from linucb.data.times import as_duration
 from linucb.errors import UsageError
-from linucb.features.hashing import visitor_fields
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.formats.table import Table
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.items import catalogue_items, read_items
-from linucb.io.parsing.layouts import NeedsRecords as NeedsRecords
-from linucb.io.parsing.layouts import crossed_layout, new_layout, usual_length
 from linucb.io.parsing.resumed import resumed_settings
 from linucb.io.parsing.shown import as_shown, longest_page
+from linucb.io.parsing.terms import NeedsRecords as NeedsRecords
+from linucb.io.parsing.terms import new_encoder
 
 
 def infer_settings(
@@ -27,47 +26,45 @@ def infer_settings(
         half_life = None if training.half_life is None else as_duration(training.half_life)
         arm_ttl = None if training.arm_ttl is None else as_duration(training.arm_ttl)
         ridge = 1.0 if training.ridge is None else float(training.ridge)
-        crossed = training.shared_only or _only_items_have_features(training, sample)
-        layout = crossed_layout(training) if crossed else new_layout(training, reading, sample)
-        settings = Settings(layout, ridge, half_life, arm_ttl)
+        settings = Settings(new_encoder(training, reading, sample), ridge, half_life, arm_ttl)
     else:
         settings = resumed_settings(training, reading, sample, resumed)
     if training.missing:
-        settings = replace(settings, layout=_filling(settings.layout, training.missing, bool(sample)))
+        settings = replace(settings, encoder=_filling(settings.encoder, training.missing, bool(sample)))
     settings = replace(
         settings,
         columns=settings.columns | reading.named_columns,
         rewards=settings.rewards | reading.reward_options,
     )
-    if training.hash_dimension and not settings.layout.crossed:
+    if training.hash_dimension and not settings.shared_only:
         raise UsageError("--hash-dimension needs --shared-only")
     return with_items(
         settings.with_slots(training.slots or longest_page(sample)), training, reading, new=not resumed
     )
 
 
-def _filling(layout: Layout, missing: str, has_records: bool) -> Layout:
-    if layout.crossed:
+def _filling(encoder: Encoder, missing: str, has_records: bool) -> Encoder:
+    if encoder.cross:
         if missing == "mean":
             raise UsageError("a shared-only model takes a missing number for zero, and has no --missing mean")
-        return layout
-    centres = {name: centre for name, (centre, _) in layout.scaling.items()}
-    layout = replace(layout, missing=missing, means=centres | layout.means if missing == "mean" else {})
-    if layout.lacks_means and not has_records:
+        return encoder
+    centres = {name: centre for name, (centre, _) in encoder.scaling.items()}
+    encoder = replace(encoder, missing=missing, means=centres | encoder.means if missing == "mean" else {})
+    if encoder.lacks_means and not has_records:
         raise NeedsRecords("--missing mean takes its means from a log: give it to `linucb train` first")
-    return layout
+    return encoder
 
 
 def with_items(settings: Settings, training: Training, reading: Reading, *, new: bool = False) -> Settings:
     """A catalogue makes a `new` model a hybrid one, unless it only lists the items."""
-    if training.arm_features and (training.catalogue or settings.layout.crossed):
+    if training.arm_features and (training.catalogue or settings.shared_only):
         raise UsageError("--catalogue takes the place of --arm-features, and a shared-only model needs it")
     path = training.arm_features or training.catalogue
-    if path is None and training.arm_categorical and not settings.layout.crossed:
+    if path is None and training.arm_categorical and not settings.shared_only:
         raise UsageError(
             "--arm-categorical names columns of an item table; give one with --catalogue or --arm-features"
         )
-    if path is None or settings.layout.crossed:
+    if path is None or settings.shared_only:
         return settings
     if training.catalogue and not (
         settings.items or (new and any(catalogue_items(path, settings, reading).values()))
@@ -77,32 +74,9 @@ def with_items(settings: Settings, training: Training, reading: Reading, *, new:
     return replace(settings, items=items)
 
 
-def visitor_names(sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
-    """The fields of the first records that a shared-only model takes for the visitor's features."""
-    tables = (
-        as_shown(next(table.slices(100)), settings, reading) for table in sample if settings.layout.crossed
-    )
-    return sorted(
-        {
-            name
-            for table in tables
-            for record in table.to_records()
-            for name in visitor_fields(settings, record)
-        }
-    )
-
-
 def _shown(sample: Sequence[Table], reading: Reading, resumed: Settings | None = None) -> list[Table]:
-    settings = Settings(Layout(), columns=resumed.columns if resumed else {})
+    settings = Settings(columns=resumed.columns if resumed else {})
     return [as_shown(table, settings, reading, every_column=True) for table in sample if table.columns]
-
-
-def _only_items_have_features(training: Training, sample: Sequence[Table]) -> bool:
-    """Whether candidates are objects, and neither an option nor a `context` gives another kind of model."""
-    named = training.features, training.categorical, training.hashed, training.shared_features
-    if any(named) or training.intercept or training.dimension or training.arm_features:
-        return False
-    return any(table.with_objects("candidates") for table in sample) and not usual_length(sample, "context")
 
 
 def check_named(sample: Sequence[Table], reading: Reading, options: Sequence[str]) -> None:

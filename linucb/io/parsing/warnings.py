@@ -1,22 +1,33 @@
 """Readings that are by the rules, but may not be what the user meant. Found in the first records."""
 
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from linucb.data.fields import listed_features
 from linucb.data.times import DAY, NO_TIME, SECOND
-from linucb.data.values import TOTAL_WORDS, WHOLE_WITH_POINT, category_key
-from linucb.features.layout import Layout
+from linucb.data.values import TOTAL_WORDS, WHOLE_WITH_POINT, Features, as_features, category_key, plain_name
+from linucb.features.encoder import Encoder
+from linucb.features.records import CrossEncoder, Record
 from linucb.features.settings import Items, Settings
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing.parser import Parser
-from linucb.io.parsing.shown import Shown
+from linucb.io.parsing.shown import SlotTable
 
 # Read as seconds, a spreadsheet's day numbers and dates such as 20240301 all fall in here.
 _MISREAD_TIMES = 20_000 * SECOND, 365 * DAY
 _ENOUGH_ARMS = 1000
+_LARGE = 1000
+_DRESSED_NUMBER = re.compile(r"-?([$€£]\s?\d[\d.,]*|\d[\d.,]*\s?[%$€£]|\d+(,\d+)+(\.\d+)?)")
+_UNUSED = (
+    "the candidates carry features that this model does not use; name them in --features or --categorical, "
+    "or use --shared-only"
+)
 
 
 def event_warnings(
@@ -26,7 +37,7 @@ def event_warnings(
     parsers = [Parser(table, settings, reading) for table in sample]
     found = [doubt for parser in parsers for doubt in _about_columns(parser)]
     shown = [arm for parser in parsers for arm in parser.texts(parser.field("arm")).drop_nulls()]
-    about_arms = [] if settings.layout.crossed else _about_arms(shown, arms)
+    about_arms = [] if settings.shared_only else _about_arms(shown, arms)
     found = [*dict.fromkeys(found), *about_arms, *_about_items(shown, settings.items)]
     return found + request_warnings(sample, settings, reading)
 
@@ -34,14 +45,17 @@ def event_warnings(
 def request_warnings(sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
     found = time_warnings(sample, settings, reading)
     parsers = [Parser(table, settings, reading) for table in sample if len(table)]
-    parsers = [parser for parser in parsers if isinstance(parser.table, Shown) or not parser.reads_objects]
-    layout = settings.layout
-    filled = [name for name, _ in layout.number_places if layout.missing]
-    for name in [*layout.categorical, *layout.hashed, *filled] if parsers else ():
-        if not any(parser.present(parser.feature(name, required=False)).any() for parser in parsers):
-            stand_in = f"is filled by --missing {layout.missing}" if name in filled else "encodes as zeros"
-            found.append(f"{name!r} has no value in the first records, and without one it {stand_in}")
-    for name, known in layout.categorical.items():
+    parsers = [
+        parser for parser in parsers if isinstance(parser.table, SlotTable) or not parser.reads_objects
+    ]
+    encoder = settings.encoder
+    for term in (
+        term for term in encoder.terms if parsers and term.named and (term.one_hot or encoder.missing)
+    ):
+        if not any(parser.present(parser.feature(term.field, required=False)).any() for parser in parsers):
+            stand_in = "encodes as zeros" if term.one_hot else f"is filled by --missing {encoder.missing}"
+            found.append(f"{term.field!r} has no value in the first records, and without one it {stand_in}")
+    for name, known in encoder.categories.items():
         columns = (parser.texts(parser.feature(name, required=False)) for parser in parsers)
         values = [value for column in columns for value in column.drop_nulls().unique(maintain_order=True)]
         found += _about_twins(map(category_key, values), map(category_key, known), f"categories of {name!r}")
@@ -70,7 +84,7 @@ def time_warnings(
 def _about_columns(parser: Parser) -> Iterator[str]:
     table, remembered = parser.table, parser.settings.columns
     weight = parser.field("weight")
-    unasked = weight is not None and parser.layout.columns and "weight" not in remembered
+    unasked = weight is not None and parser.encoder.columns and "weight" not in remembered
     if unasked and np.any(parser.numbers(weight, "weight", default=1.0) != 1):
         yield (
             f"the column {weight!r} is read as each event's weight. If it is a feature, name it in "
@@ -103,7 +117,7 @@ def _about_arms(shown: Sequence[str], known: Iterable[str]) -> list[str]:
 def _about_items(shown: Sequence[str], items: Items | None) -> list[str]:
     if items is None:
         return []
-    found = category_warnings(items.layout) + about_totals(items.vectors)
+    found = category_warnings(items.encoder) + about_totals(items.vectors)
     for arm in [arm for arm in shown if arm not in items.vectors][:1]:
         found.append(f"the arm {arm!a:.60} is not in the item table as spelled, so it gets no item features")
     return found
@@ -118,10 +132,10 @@ def class_warnings(classes: Iterable[str]) -> list[str]:
     return _about_twins(classes, (), "classes")
 
 
-def category_warnings(layout: Layout) -> list[str]:
+def category_warnings(encoder: Encoder) -> list[str]:
     return [
         doubt
-        for name, values in layout.categorical.items()
+        for name, values in encoder.categories.items()
         for doubt in _about_twins(values, (), f"categories of {name!r}")
     ]
 
@@ -139,3 +153,52 @@ def _about_twins(names: Iterable[str], known: Iterable[str], what: str) -> list[
 def _look(name: str) -> str:
     look = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     return look.partition(".")[0] if WHOLE_WITH_POINT.fullmatch(look) else look
+
+
+def item_warnings(parsers: Sequence[Parser], catalogue: Mapping[str, Features] | None) -> list[str]:
+    """Items' features that go unused or are missing, and numbers that a shared-only model would misread."""
+    found, values = {}, [pair for item in islice((catalogue or {}).values(), 1000) for pair in item.items()]
+    for parser in parsers:
+        reader, is_label = parser.reader, parser.encoder.is_label
+        for arm, record, logged in _first_events(parser):
+            if not isinstance(reader, CrossEncoder):
+                if logged and not (reader.settings.items or reader.item_columns(logged)):
+                    return [_UNUSED]
+                continue
+            item = catalogue.get(arm) if catalogue and logged is None else logged
+            if catalogue and item is None:
+                found[""] = f"the arm {arm!a:.60} is not in the catalogue, so only its id is learned"
+            own = [*reader.visitor_fields(record).items(), *(item or {}).items()]
+            values += own
+            for name, value in own:
+                if type(value) in (int, float) and abs(value) >= _LARGE and not is_label(plain_name(name)):
+                    found[name] = (
+                        f"{name!r:.60} holds numbers such as {value:g}, and a shared-only model does not scale "
+                        "them. Bring it near 1, name it in --categorical if it is an id, or leave it out"
+                    )
+        values = [(name, value) for name, value in values if not is_label(plain_name(name))]
+    return list((found | _numbers_as_text(values)).values())[:5] + about_totals(catalogue or ())
+
+
+def _numbers_as_text(values: Sequence[tuple[str, Any]]) -> dict[str, str]:
+    numeric = {name for name, value in values if type(value) in (int, float)}
+    return {
+        name: f"{name!r:.60} holds {value!r:.60}, which is read as a category; write its numbers plainly, or "
+        "name it in --categorical"
+        for name, value in values
+        if type(value) is str and value and (name in numeric or _DRESSED_NUMBER.fullmatch(value))
+    }
+
+
+def _first_events(parser: Parser) -> Iterator[tuple[str, Record, Features | None]]:
+    """Each one's arm, and the features that it logs for that."""
+    arms = parser.texts(parser.field("arm")).to_list()
+
+    def read(row: int, record: Record) -> tuple[str, Record, Features | None]:
+        logged = listed_features(record.get("candidates"), arms[row]) or as_features(
+            record.get("arm_features")
+        )
+        return arms[row], record, logged
+
+    if parser.reads_objects or not parser.reader.by_column:
+        yield from (event for row, event in islice(parser.each_record(read), 100) if arms[row])

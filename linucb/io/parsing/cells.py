@@ -1,17 +1,23 @@
-"""Lists, as JSON, Python, NumPy, Postgres and Spark spell them in a cell."""
+"""What a cell of text holds: a list, as JSON, Python, NumPy, Postgres or Spark spell one, or a plain value."""
 
 import ast
 import csv
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from linucb.data.limits import MAX_FEATURES
-from linucb.data.values import is_missing
+from linucb.data.values import is_missing, plain_name
 from linucb.errors import BadRecord
+from linucb.features.encoder import Encoder
 from linucb.io.formats.jsonl import check_nesting
+from linucb.io.formats.table import Table
+from linucb.io.listing import format_of
+from linucb.io.options import Reading
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBERS = re.compile(
@@ -21,6 +27,10 @@ _WORDS = {"nan": "null", "none": "null", "null": "null", "true": "true", "false"
 _SPARK_SPARSE = re.compile(r"\((\d+),(\[[\d,]*\]),(\[[^][]*\])\)")
 _NUMPY_CALL = re.compile(r"\b(?:np\.\w+|array)\(([^()]*?)(?:,\s*dtype=[\w'<]+)?\)")
 _NAMES = re.compile(r"\[[^][{}'\":]*\]|\{[^][{}':]*\}")
+_CELL_NUMBER = re.compile(
+    r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"
+)  # 007 is a name
+_CELL_WORDS = {"": None, "true": True, "false": False}
 _LONGEST_LITERAL = 2**20  # Python's parser needs about a hundred times its text in memory
 
 
@@ -84,3 +94,37 @@ def _unwrapped(fields: dict[Any, Any]) -> Any:
             dense = [entries.pop(place, 0.0) for place in range(size)]
             return fields if entries else dense
     return fields
+
+
+def typed_records(
+    table: Table, encoder: Encoder, reading: Reading, *names: str
+) -> Sequence[Mapping[str, Any]]:
+    """With the types that JSON would have given them. A CSV cell is judged by itself, whatever is read with it.
+
+    Categories, and the columns in `names`, stay as they are. Any table may hold a list as JSON text.
+    """
+    kind, records = format_of(table.file, reading.format), table.to_records()
+    if kind not in ("csv", "parquet", "avro"):
+        return records
+    kept = set(map(plain_name, (*names, *(term.field for term in encoder.terms if term.one_hot))))
+    free = {c for c in table.columns if plain_name(c) not in kept and not encoder.is_label(plain_name(c))}
+    decimal = ("," if table.decimal_comma else reading.decimal) if kind == "csv" else None
+    return [
+        {n: _typed(v, decimal) if type(v) is str and n in free else v for n, v in record.items()}
+        for record in records
+    ]
+
+
+def _typed(text: str, decimal: str | None) -> Any:
+    if text.startswith(("[", "{")):
+        with suppress(BadRecord):
+            return listed(text)
+    return _cell(text, decimal) if decimal and len(text) < 40 else text
+
+
+@lru_cache(maxsize=2**14)
+def _cell(text: str, decimal: str) -> Any:
+    number = text.strip().replace(decimal, ".")
+    if not _CELL_NUMBER.fullmatch(number):
+        return _CELL_WORDS.get(text.lower(), text)
+    return int(number) if number.lstrip("+-").isdigit() and len(number) < 19 else float(number)

@@ -1,0 +1,176 @@
+"""Loops that are written once, in Python, and compiled by Numba when there is enough work to repay that.
+
+Until then the interpreter runs the same source, so a short script never waits for a compiler.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from time import perf_counter
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Replacements = tuple[tuple[Any, Any], ...]  # each a loop, and the one that is to be called in its place
+
+_WORTH_COMPILING = 0.25  # seconds in the interpreter: about what loading from Numba's cache takes
+# No loop allocates, so references are not counted, and a call from Python takes under a microsecond.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_REORDERING = {"reassoc", "contract"}  # lets sums vectorise, while NaN and infinity keep their meaning
+
+
+class _Loop(NamedTuple):
+    source: Any
+    fastmath: Any
+
+
+_loops: dict[Any, _Loop] = {}  # by the function that the interpreter calls
+
+
+def loop(function: _Function) -> _Function:
+    """Marks a function that a `Kernel` may call. Once compiled, its sums may be reordered."""
+    _loops[function] = _Loop(function, _REORDERING)
+    return function
+
+
+def exact_loop(function: _Function) -> _Function:
+    """A `loop` that rounds alike, whether or not it is compiled."""
+    _loops[function] = _Loop(function, False)
+    return function
+
+
+def interpreted_as(shortcut: Any) -> Callable[[_Function], _Function]:
+    """An innermost `loop`, for which the interpreter makes this NumPy call instead."""
+
+    def register(function: _Function) -> Any:
+        _loops[shortcut] = _Loop(function, _REORDERING)
+        return shortcut
+
+    return register
+
+
+class Kernel:
+    """A loop that Python calls, always with arguments of the same types, and with contiguous arrays.
+
+    `run` is for one request or event. It never waits: the loop is compiled in the background.
+    """
+
+    def __init__(self, function: Any, replacements: Replacements = ()) -> None:
+        self._function, self._replacements = function, replacements
+        self.run: Callable[..., Any] = self._interpret
+        self._compiled = self._compiling = False
+        self._seconds = 0.0  # spent in the interpreter
+
+    def run_block(self, seconds: float, *arguments: Any) -> Any:
+        """For work that would take the interpreter about so many `seconds`. It may wait for the compiler."""
+        if not self._compiled:
+            self._seconds += seconds
+            if self._seconds <= _WORTH_COMPILING:
+                return self._interpreted(arguments)
+            self._compile(_blank(arguments))
+        return self.run(*arguments)
+
+    def _interpreted(self, arguments: tuple[Any, ...]) -> Any:
+        with np.errstate(all="ignore"):
+            return _linked(self._function, self._replacements, False)(*arguments)
+
+    def _interpret(self, *arguments: Any) -> Any:
+        start = perf_counter()
+        result = self._interpreted(arguments)
+        self._seconds += perf_counter() - start
+        if self._seconds > _WORTH_COMPILING and not self._compiling:
+            self._compiling = True
+            with suppress(RuntimeError):  # the program is ending
+                threading.Thread(target=self._compile, args=[_blank(arguments)], name=_BACKGROUND).start()
+        return result
+
+    def _compile(self, example: tuple[Any, ...]) -> None:
+        import numba
+
+        _end_with_the_program()
+        function = _linked(self._function, self._replacements, True)
+        # Numba's cache would notice a change in the function's own file alone.
+        function.__qualname__ = f"{function.__name__}-{_version(self._function, self._replacements)}"
+        options = _OPTIONS | {"fastmath": _loops[self._function].fastmath}
+        try:
+            dispatcher = numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no folder for the cache is writable, as in a read-only image
+            dispatcher = numba.njit(**options)(function)
+        self.run = dispatcher.compile(tuple(map(numba.typeof, example)))
+        self._compiled = True
+
+
+kernel = cache(Kernel)  # the process's one copy of a loop's machine code
+NOW = float("inf")  # as the seconds of `run_block`, to compile whatever the work
+_BACKGROUND = "linucb-compile"
+
+
+def _callees(source: Any, replacements: Replacements) -> dict[str, Any]:
+    found = {name: source.__globals__.get(name) for name in source.__code__.co_names}
+    loops = {name: value for name, value in found.items() if callable(value) and value in _loops}
+    return {name: dict(replacements).get(value, value) for name, value in loops.items()}
+
+
+@cache
+def _linked(function: Any, replacements: Replacements, compiled: bool) -> Any:
+    """A copy of the function that calls the `replacements`, and for Numba the compiled forms of them all."""
+    source = _loops[function].source if compiled else function
+    if not isinstance(source, FunctionType):
+        return source
+    callees = {
+        name: _dispatcher(callee, replacements) if compiled else _linked(callee, replacements, False)
+        for name, callee in _callees(source, replacements).items()
+    }
+    return FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
+
+
+@cache
+def _dispatcher(function: Any, replacements: Replacements) -> Any:
+    import numba
+
+    options = _OPTIONS | {"fastmath": _loops[function].fastmath, "no_cpython_wrapper": True}
+    return numba.njit(**options)(_linked(function, replacements, True))
+
+
+@cache
+def _version(function: Any, replacements: Replacements) -> str:
+    """A digest of the files of this loop and of all that it calls."""
+    source = _loops[function].source
+    callees = "".join(_version(callee, replacements) for callee in _callees(source, replacements).values())
+    values = (source.__globals__.get(name) for name in source.__code__.co_names)
+    constants = [value for value in values if isinstance(value, int | float)]
+    text = Path(str(sys.modules[source.__module__].__file__)).read_bytes()
+    return xxh3_64_hexdigest(text + f"{source.__name__}{callees}{constants}".encode())
+
+
+def _blank(value: Any) -> Any:
+    """Of the same types, with empty arrays that are writable, since Numba compiles anew for read-only ones."""
+    if isinstance(value, np.ndarray):
+        return np.empty((0,) * value.ndim, value.dtype)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_blank, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@cache
+def _end_with_the_program() -> None:
+    """Python waits for every thread as it ends, so one that compiles in the background then gives up."""
+    from numba.core import event
+
+    class Ending(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: Any) -> None:
+            others = (thread for thread in threading.enumerate() if thread.name != _BACKGROUND)
+            is_ending = not any(thread.is_alive() and not thread.daemon for thread in others)
+            if is_ending and threading.current_thread().name == _BACKGROUND:
+                raise SystemExit
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    event.register("numba:run_pass", Ending())

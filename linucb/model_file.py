@@ -20,10 +20,9 @@ from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.io.atomic import replacing
 from linucb.model.ledger import Ledger
-from linucb.model.model import Model
+from linucb.model.model import FORMAT, Model
 from linucb.model.snapshot import Snapshot
 
-FORMAT = 2
 _TRIANGLE = "upper triangle, row by row, as little-endian float64"
 _SCHEMA = {
     "type": "record",
@@ -84,6 +83,7 @@ class Header(NamedTuple):
     settings: Settings
     facts: dict[str, Any]  # the other keys of its JSON
     carried: str
+    format: int
 
 
 @contextmanager
@@ -107,7 +107,7 @@ def _opened(file: IO[bytes], name: str) -> Iterator[tuple[Header, Iterable[Any]]
         if (_digest(text), _digest(carried)) != digests:
             raise ValueError
         settings = Settings.from_json(facts.pop("settings") | {"rewards": facts.get("rewards", {})})
-        yield Header(settings, facts, carried), reader
+        yield Header(settings, facts, carried, version), reader
     except (LinUCBError, MemoryError):
         raise
     except Exception:  # fastavro raises whatever the damaged bytes happen to lead to
@@ -134,14 +134,14 @@ def _whole(data: bytes, name: str) -> tuple[Header, list[Any]]:
 
 def read(data: bytes, name: str) -> Model:
     """The model in `data`. `name` is for messages."""
-    (settings, facts, carried), records = _whole(data, name)
+    (settings, facts, carried, version), records = _whole(data, name)
     snapshots = [_from_record(record, settings) for record in records]
-    return Model(settings, snapshots, [Input(**fields) for fields in facts["inputs"]], carried)
+    return Model(settings, snapshots, [Input(**fields) for fields in facts["inputs"]], carried, version)
 
 
 def with_retired(data: bytes, name: str, arms: Iterable[str]) -> bytes:
     """The same file with these as its retired arms. Putting the earlier ones back gives the same bytes."""
-    (settings, facts, carried), records = _whole(data, name)
+    (settings, facts, carried, _), records = _whole(data, name)
     _write(buffer := io.BytesIO(), replace(settings, retired=tuple(sorted(arms))), facts, records, carried)
     return buffer.getvalue()
 

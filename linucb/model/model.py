@@ -18,6 +18,7 @@ from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger, solve
 from linucb.model.snapshot import Snapshot
 
+FORMAT = 2  # of the model files that are written
 # A column this much larger than the part of it that no other column explains has few digits left.
 _CONDITION_LIMIT = 1e11
 
@@ -50,9 +51,11 @@ class Model:
         snapshots: Iterable[Snapshot] = (),
         inputs: Sequence[Input] = (),
         carried: str = "",
+        format: int = FORMAT,
     ) -> None:
         self.settings = settings
         self.inputs, self.carried = inputs, carried
+        self.format = format  # of the file that it was read from
         newest = learner_of(settings).assembled(newest_snapshots(snapshots))
         self.newest = max((snapshot.ledger.newest for snapshot in newest.values()), default=NO_TIME)
         oldest_kept = self.newest - settings.arm_ttl if settings.arm_ttl else NO_TIME

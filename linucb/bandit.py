@@ -130,7 +130,7 @@ class Bandit:
     def _start(self, store: ModelStore | None, slots: int, *policy: Any, **control: Any) -> None:
         self._policy: Policy = make_policy(*policy, **control)
         self._store, self._slots, self._follows = store, slots, False
-        self._control_by = self._policy.control and self._policy.control.by
+        self._control_by = self._policy.control.by if self._policy.control else None
         self._retiring: dict[str, bool] = {}  # the arms that were retired or reinstated on this object
         self._lock, self._reloading = threading.Lock(), threading.Lock()
 
@@ -140,12 +140,12 @@ class Bandit:
         if catalogue is not None:
             from linucb.io.catalogue import CatalogueFile  # the readers of tables are slow to import
 
-            is_open = isinstance(catalogue, CatalogueFile)
-            file = (
-                catalogue.for_model(model.settings) if is_open else CatalogueFile(catalogue, model.settings)
-            )  # type: ignore[union-attr, arg-type]
+            if isinstance(catalogue, CatalogueFile):
+                file = catalogue.for_model(model.settings)
+            else:
+                file = CatalogueFile(catalogue, model.settings)
             self._follows = True
-        online = OnlineModel(model, file and file.current())
+        online = OnlineModel(model, file.current() if file else None)
         online.retire(self._retiring.copy())
         state = _State(online, self._policy, self._control_by)
         with self._lock:
@@ -466,7 +466,7 @@ class Bandit:
             self._reloading.release()
 
     def warm_up(self) -> None:
-        """Compile the loops now, or load them. Otherwise that happens in the background once they are busy."""
+        """Compile the loops now, or load them. Otherwise that is done in the background, when due."""
         with self._lock:
             self._state.online.warm_up()
             self._state.scorer().warm_up()
@@ -498,7 +498,7 @@ class _State:
 
     def scorer(self) -> Scorer:
         if (posterior := self.online.posterior()) is not self._scorer.posterior:
-            self._scorer = Scorer(posterior, self._scorer.policy)
+            self._scorer = self._scorer.of(posterior)
         return self._scorer
 
     def widen(self, slots: int, arms: list[str]) -> None:

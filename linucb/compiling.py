@@ -150,7 +150,7 @@ def _version(function: Any, replacements: Replacements) -> str:
 
 
 def _blank(value: Any) -> Any:
-    """Of the same types, with empty arrays that are writable, since Numba compiles anew for read-only ones."""
+    """Of the same types, with empty, writable arrays, since Numba compiles anew for read-only ones."""
     if isinstance(value, np.ndarray):
         return np.empty((0,) * value.ndim, value.dtype)
     if isinstance(value, tuple):

@@ -153,8 +153,9 @@ class _Judge(_WithTargets):
             overlap, newest = target.memory.overlap(own), target.model.newest
             if own.backdated and not overlap.certain:
                 warning = (
-                    f"{own.backdated:,} events are no later than the {target.name}'s newest, {format_time(newest)}. "
-                    "If it was trained on them, the estimates flatter it; the verdict allows for that"
+                    f"{own.backdated:,} events are no later than the {target.name}'s newest, "
+                    f"{format_time(newest)}. If it was trained on them, the estimates flatter it; the "
+                    "verdict allows for that"
                 )
                 yield beam.pvalue.TaggedOutput(TALLY, Tally(warnings=[warning]))
             overlaps.append(overlap)

@@ -28,7 +28,7 @@ _RESERVED = frozenset([*ID_AND_TIME, *DECIDED_FIELDS, *ITEM_FIELDS, *CONTROL_FIE
 def are_decisions(names: Iterable[Any]) -> bool:
     """Whether these are the fields of our decisions, and not of a visitor who has a `score` or a `width`."""
     plain = {plain_name(str(name)) for name in names}
-    return _MARKS <= plain and (
+    return plain >= _MARKS and (
         {"arm", "propensity"} <= plain or any(KEPT_PREFIX + m in plain for m in _MARKS)
     )
 

@@ -123,7 +123,7 @@ class Target:
         return _Notes(*(events.notes[f"{self.name}.{field}"] for field in _Notes._fields))
 
     def _rated(self, events: Events, requests: Requests) -> Iterator[tuple[Rated, Floats]]:
-        """Each page's top row, with the policy's chances given the logged slots above, and the model's means."""
+        """By each page's top row: the chances, given the logged slots above, and the model's means."""
         slots, scorer = np.maximum(events.column("slots"), 0), self._scorer
         shown = np.full((len(events), slots.max() + 1), -1)
         shown[np.arange(len(events)) - slots, slots] = events.codes

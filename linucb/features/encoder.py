@@ -22,7 +22,7 @@ _Term = TypeVar("_Term", bound=Term)
 
 @dataclass(frozen=True)
 class Encoder:
-    """A context is the arm's `own` features, then the shared ones. Gaps are filled before numbers are scaled."""
+    """A context is the arm's `own` features, then the shared ones."""
 
     terms: Sequence[Term] = ()
     scaling: dict[str, list[float]] = field(default_factory=dict)  # feature: [centre, scale]

@@ -135,7 +135,7 @@ class RecordEncoder:
         if (plan := self._plans.get(names := tuple(record))) is None:
             plan = respellings(record, self.wanted), are_decisions(names)
             self._plans.keep(names, plan, sum(60 + len(str(name)) for name in names))
-        return plan  # type: ignore[no-any-return]
+        return plan
 
     def spelled(self, record: Record) -> Record:
         new = self._plan(record)[0]
@@ -219,7 +219,7 @@ class RecordEncoder:
         return encode_item(items.encoder, features).tobytes() if items and arm not in items.vectors else b""
 
     def _contexts(self, record: Record, names: Sequence[str] | None, given: Sequence[Any]) -> Any:
-        """`names` are the candidates as listed, and `given` each distinct one as it came, if any is an object."""
+        """`names` are the candidates as listed, and `given` is what `candidates` gives for them."""
         encoder, vectors = self.encoder, {}
         for field, plural in PER_CANDIDATE.items():
             if not is_missing(value := record.get(plural)):
@@ -271,7 +271,7 @@ class RecordEncoder:
 
 
 class CrossEncoder(RecordEncoder):
-    """For a shared-only model. A request's context is its hashed visitor, which the scorer crosses with items."""
+    """For a shared-only model. A request's context is its hashed visitor, to be crossed with each item."""
 
     by_column = False
 

@@ -278,7 +278,7 @@ class Rows(Sequence[Record]):
             return None
         if columns is not None and "." not in reader.settings.columns.get(name, name):
             column = read({column: column for column in columns}, name)
-            return column and [None if is_missing(value) else value for value in _cells(columns[column])]  # type: ignore[no-any-return]
+            return column and [None if is_missing(value) else value for value in _cells(columns[column])]
         found = [
             read(reader.spelled(row), name) if isinstance(row, Mapping) else None for row in self._contexts
         ]

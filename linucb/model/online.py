@@ -116,7 +116,7 @@ class OnlineModel:
         self._forget_waiting()
 
     def _step(self, snapshot: Snapshot, events: Events, rows: Ints) -> Snapshot:
-        """Where choices have made the posterior take these steps, and the ledger agrees, its result serves."""
+        """Where the posterior has taken these steps already, and the ledger agrees, its result serves."""
         if self._live and self._stepped == self._count and (stepped := self._live.stepped(snapshot.arm)):
             ledger = snapshot.ledger.add(events, None, rows)
             if ledger.agrees(*stepped, self.settings.ridge):

@@ -1,4 +1,4 @@
-"""The scorer's loop: from each request's candidates to its page and ranking, under any policy and posterior."""
+"""The scorer's loop: from a request's candidates to its page and ranking, for any policy and posterior."""
 
 import math
 import sys
@@ -25,7 +25,7 @@ from linucb.policy.thompson import GRID_POINTS, integrate
 
 TREATMENT, ANY, FIRST = range(3)  # who chooses: the policy, or a control group's baseline
 UNDECIDED = -1  # in place of a choice that needs its draw, which most do not
-# The lines of `Scratch`. The first three and the ceiling are by candidate, and the rest by those that are left.
+# The lines of `Scratch`. The first four are by candidate, and the rest by those that are left.
 SCORE, MEAN, WIDTH, _CEILING, _PLACE, _MERIT, _SPREAD, _CHANCE, _LINES = range(9)
 _LARGEST = sys.float_info.max
 _MOST_LEADERS = 16  # for more, skipping the other candidates is not worth keeping these in order

@@ -1,5 +1,6 @@
 """The policies, and their settings. `choice.py` carries them out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -74,6 +75,11 @@ class Policy:
         alpha = self.auto_alpha if isinstance(self.alpha, str) else float(self.alpha)
         theory = 2 * (self.horizon or 0) / self.delta if self.alpha == "theory" else 0.0
         return Rule(self.kind, alpha, self.alpha == "auto", theory, float(self.epsilon))
+
+    def alpha_for(self, arm_count: int) -> float:
+        """Where it is "auto", the multiple of the `reward_scale`."""
+        rule = self.rule
+        return math.sqrt(math.log(rule.theory * arm_count) / 2) if rule.theory else rule.alpha
 
     def without_control(self) -> Self:
         return replace(self, control=None)

@@ -1,4 +1,4 @@
-"""The scorer: a posterior, a policy and requests give decisions, for the job, the server and `Bandit` alike."""
+"""The scorer: a posterior, a policy and requests give decisions, in the job, the server and `Bandit`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ class _Batch(NamedTuple):
 
 
 class Rated(NamedTuple):
-    """Every candidate of n requests, in order of name. Past a request's last, scores are −∞ and the rest 0."""
+    """Every candidate of n requests, in order of name. Past a row's last, scores are −∞ and the rest 0."""
 
     rows: Ints  # (n,) places in the block of requests
     names: Sequence[str]
@@ -160,7 +160,7 @@ class Scorer:
     def _item_fields(
         self, fields: Mapping[str, Any] | None, arm: str, page: list[dict[str, Any]]
     ) -> dict[str, Any]:
-        """A decision's further fields, with its page and what the catalogue says of each arm that it shows."""
+        """A decision's further fields, with its page and what the catalogue says of each arm shown."""
         fields = {**(fields or {}), "slots": page} if page else dict(fields or {})
         if catalogue := self.posterior.catalogue:
             for shown in page or [fields]:
@@ -219,11 +219,11 @@ class Scorer:
                 self._item_fields(f, names[own[0]], _page(names, own[:n], chances))
                 for f, own, chances, n in each
             ]
-        ranking = (picks[:, pages:], outcome.ratings[:, 1:]) if top_k else (None, None)
+        ranked, rated = (picks[:, pages:], outcome.ratings[:, 1:]) if top_k else (None, None)
         scores, means, widths = outcome.ratings[:, 0].T.copy()
         codes, chances = np.ascontiguousarray(picks[:, 0]), np.ascontiguousarray(outcome.chances[:, 0])
         return Choices(
-            names, codes, chances, scores, means, widths, *ranking, self.posterior.events, more or None
+            names, codes, chances, scores, means, widths, ranked, rated, self.posterior.events, more or None
         )
 
     def _decide(self, batch: _Batch, ids: Sequence[str], chooser: int, outcome: Outcome) -> None:
@@ -246,7 +246,7 @@ class Scorer:
         self._kernel.run_block(seconds, posterior.arms, self._rule, chooser, drawn, *given, batch.requests)
 
     def rate(self, requests: Requests, arms: Sequence[str], shown: Ints) -> Iterator[Rated]:
-        """For requests that are `answerable`, whose pages were `arms[shown[i]]`, with -1 past a page's end."""
+        """For `answerable` requests, whose pages were `arms[shown[i]]`, with -1 past a page's end."""
         numbers = {arm: number for number, arm in enumerate(arms)}
         for batch in self._batches(requests):
             widest, pages = int(batch.sizes.max()), shown.shape[1]

@@ -1,4 +1,4 @@
-"""What a cell of text holds: a list, as JSON, Python, NumPy, Postgres or Spark spell one, or a plain value."""
+"""What a cell of text holds: a value, or a list as JSON, Python, NumPy, Postgres or Spark spell one."""
 
 import ast
 import csv
@@ -99,7 +99,7 @@ def _unwrapped(fields: dict[Any, Any]) -> Any:
 def typed_records(
     table: Table, encoder: Encoder, reading: Reading, *names: str
 ) -> Sequence[Mapping[str, Any]]:
-    """With the types that JSON would have given them. A CSV cell is judged by itself, whatever is read with it.
+    """With the types that JSON would give them. A CSV cell is judged by itself, whatever is read with it.
 
     Categories, and the columns in `names`, stay as they are. Any table may hold a list as JSON text.
     """

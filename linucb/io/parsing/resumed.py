@@ -130,14 +130,15 @@ def _named(training: Training, reading: Reading, sample: Sequence[Table], old: S
         numbers = [term.field for term in given.values() if term.option == "--features"]
         _same("--features", numbers, None, ", which would take the place of its `context`")
         context = _length("context", training.dimension, context, sample)
-    for term in encoder.of_kind(HashedField):
-        _same(f"--hashed {term.field}", given.get(_key(term), term).size, term.size)
+    for hashed in encoder.of_kind(HashedField):
+        _same(f"--hashed {hashed.field}", given.get(_key(hashed), hashed).size, hashed.size)
     new = [term for key, term in given.items() if key not in before]
     for term in new:
         column = plain_name(term.field)
         if was := sorted({option for option, _, field in before if field == column}):
             raise _inexact(
-                f"{column!r} is in the model's {' and '.join(was)}, and its earlier values cannot be put in {term.option}"
+                f"{column!r} is in the model's {' and '.join(was)}, "
+                f"and its earlier values cannot be put in {term.option}"
             )
     shared = _length("shared_context", training.shared_dimension, encoder.length_of("shared_context"), sample)
     staying = [

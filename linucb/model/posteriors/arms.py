@@ -11,7 +11,7 @@ from linucb.data.limits import MAX_MAGNITUDE
 from linucb.model.step import REFUSED, add, dot, potter, sherman_morrison, times
 
 UNSEEN = 0  # the row of any arm that has no events
-# The first totals of an arm and of the model: Σ w, Σ w r, Σ w ‖x‖², and the least loss of the ridge regression.
+# The totals of an arm and of the model: Σ w, Σ w r, Σ w ‖x‖², and the least loss of the ridge regression.
 WEIGHT, REWARD_SUM, SIZES, RESIDUAL, SUMS = range(5)
 FACTORED, NOTES = SUMS, SUMS + 1  # in an arm's notes: whether its matrix is a factor
 RIDGE, ROWS, OFFERED, STATE = range(SUMS, SUMS + 4)  # in the state: also how many rows and arms there are

@@ -107,7 +107,7 @@ class Posterior:
             arms.notes[row, FACTORED] = True
 
     def _finish(self, rows: Ints) -> None:
-        """Gives them their bounds: a diagonal that dominates A⁻¹, by Gershgorin's theorem on its correlations."""
+        """Sets their bounds: a diagonal above A⁻¹, by Gershgorin's theorem on its correlations."""
         for part in self._parts(rows):
             a_invs, factored = self.arms.matrices[part], self.arms.notes[part, FACTORED] > 0
             a_invs[factored] = a_invs[factored].transpose(0, 2, 1) @ a_invs[factored]

@@ -1,6 +1,6 @@
 """The posterior of a disjoint model with a half-life. docs/maths.md derives it.
 
-Old events are not made lighter, but new ones heavier. An arm is brought to the common age only when it must be.
+Old events are not made lighter, but new ones heavier. An arm is brought to the common age only when need be.
 """
 
 from typing import Any, NamedTuple

@@ -105,7 +105,7 @@ def _step(arms: Arms, row: int, x: Floats, reward: float, weight: float) -> floa
 
 
 class HybridPosterior(Posterior):
-    """An arm's matrix has β's uncertainty folded in, so that between events it is rated as in a disjoint model."""
+    """An arm's matrix has β's uncertainty folded in, so between events it is rated as a disjoint one."""
 
     loops = (disjoint.estimate, _estimate), (disjoint.common_reach, _common_reach), (disjoint.step, _step)
     keeps_rows = False

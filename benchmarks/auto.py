@@ -12,11 +12,12 @@ import polars as pl
 
 from benchmarks.measure import QUICK, heading, row
 from linucb import make_policy
-from linucb.features.layout import Layout
+from linucb.data.requests import Request
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.model import Model
-from linucb.policy.loader import compiler
-from linucb.policy.online import OnlineModel
+from linucb.model.online import OnlineModel
+from linucb.policy.scorer import Scorer
 
 ARMS, FEATURES = 5, 4
 
@@ -48,16 +49,18 @@ def labelled(path):
 
 def regret(contexts, means, luck, alpha):
     arms, policy = [str(arm) for arm in range(means.shape[1])], make_policy(alpha=alpha)
-    online, chosen = OnlineModel(Model(Settings(Layout(context=contexts.shape[1])))), []
+    online, chosen = OnlineModel(Model(Settings(Encoder.of(context=contexts.shape[1])))), []
+    online.warm_up()
+    (scorer := Scorer(online.posterior(), policy)).warm_up()
     for turn, (context, rewards) in enumerate(zip(contexts, (luck[:, None] < means).tolist(), strict=True)):
-        arm = online.decide(policy, context, arms, str(turn))[0]
+        scorer = scorer.of(online.posterior())
+        arm = scorer.choose_one(Request(context, arms), str(turn)).arm
         chosen.append(place := int(arm))
         online.add(arm, context, float(rewards[place]), 1.0, 0)
     return (means.max(axis=1) - means[np.arange(len(means)), chosen]).sum()
 
 
 def main(folder):
-    compiler.load()
     worlds = [
         ("clicks at 0.5%", partial(clicks, 0.005, 50_000), 48, (0.02, 0.04, 0.08, 0.16)),
         ("clicks at 5%", partial(clicks, 0.05, 10_000), 48, (0.1, 0.2, 0.4, 0.8)),

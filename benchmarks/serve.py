@@ -25,7 +25,7 @@ from benchmarks.measure import CORES, LINUCB, ONE_THREAD, heading, ratio, row, s
 from benchmarks.work import ARMS, DIMENSION, make
 from linucb import Bandit, model_file
 from linucb.data.times import format_time, now
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.model import Model
 from linucb.server.worker import run_uvicorn
@@ -247,7 +247,7 @@ def main(folder):
     arms = [str(arm) for arm in range(ARMS)]
     records = (dict(zip(COLUMNS, context, strict=True)) | {"candidates": arms} for context in contexts)
     named = requests_file(folder / "named.txt", records)
-    settings = Settings(Layout(numeric=COLUMNS))
+    settings = Settings(Encoder.of(numeric=COLUMNS))
     for number, words in enumerate(map(str.split, OPTIONS)):
         model = Model(settings, model_file.load(folder / "plain" / "live.avro").arms.values())
         model_file.save(model, folder / str(number) / "live.avro")

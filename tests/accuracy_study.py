@@ -6,14 +6,24 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from linucb import Bandit, Events, Snapshot
-from linucb.features.layout import Layout
+from linucb import Bandit, Events, Snapshot, make_policy
+from linucb.data.requests import FreshIds, Requests
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.model.learner import learner_of
 from linucb.model.model import Model
+from linucb.model.posteriors import posterior_of
 from linucb.policy.scorer import Scorer
 from tests.reference import exact_means_and_widths
 
 BLOCK, QUERIES, EVENTS = 512, 50, 10_000
+
+
+def estimates(model, contexts):
+    """The scorer's means and widths of every arm: (contexts, arms)."""
+    scorer, count = Scorer(posterior_of(model), make_policy()), len(contexts)
+    (rated,) = scorer.rate(Requests(FreshIds(count), contexts), [], np.full((count, 1), -1))
+    return rated.means, rated.widths
 
 
 def made_up():
@@ -42,18 +52,18 @@ def measure(contexts, rewards):
 
     The errors are the worse of the job's, which learns in blocks, and a `Bandit`'s that chooses each time.
     """
-    settings, queries = Settings(Layout(context=contexts.shape[1])), contexts[:: len(contexts) // QUERIES]
+    settings, queries = Settings(Encoder.of(context=contexts.shape[1])), contexts[:: len(contexts) // QUERIES]
     snapshot, counts = Snapshot.unseen("a", settings), Counter()
     for start in range(0, len(contexts), BLOCK):
         x, r = contexts[start : start + BLOCK], rewards[start : start + BLOCK]
-        snapshot, more = snapshot.step(Events.of(["a"] * len(x), x, r), settings)
+        snapshot, more = learner_of(settings).step(snapshot, Events.of(["a"] * len(x), x, r))
         counts += more
     bandit = Bandit(contexts.shape[1])
     bandit.warm_up()
     for x, reward in zip(contexts, rewards, strict=True):
         bandit.learn(bandit.choose(x, ["a"]).arm, x, reward)
     served = bandit.choose_many(queries)
-    scored_means, scored_widths = Scorer(Model(settings, [snapshot])).estimate(queries)
+    scored_means, scored_widths = estimates(Model(settings, [snapshot]), queries)
     means, widths = exact_means_and_widths(contexts, rewards, queries)
     mean_error = np.abs(np.array([scored_means[:, 0], served.means]) - means).max()
     return counts, mean_error, np.abs(np.array([scored_widths[:, 0], served.widths]) / widths - 1).max()

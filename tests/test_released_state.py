@@ -16,10 +16,11 @@ from linucb import Events, LinUCBError, Snapshot
 from linucb.data.arrays import texts
 from linucb.data.events import hash_ids
 from linucb.data.times import SECOND
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.join.open_joins import BAGS, OpenJoins
 from linucb.join.rules import JoinRules, Rewards
+from linucb.model.learner import learner_of
 from linucb.stream.brokers import start
 from pipeline.jobs import broker_stream
 from pipeline.options import parse, typed
@@ -76,7 +77,9 @@ def graph():
     words = [f"--{role}={topic}" for role, topic in topics.items()]
     args = typed(parse(["stream", *words, f"--output={topics['events']}", "--model=/data/model.avro"]))
     pipeline = use_stable_ids(beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)))
-    beginning = broker_stream.JobStart(Settings(Layout(context=2)), start.JobRecord("/data/first.avro", 8, 4))
+    beginning = broker_stream.JobStart(
+        Settings(Encoder.of(context=2)), start.JobRecord("/data/first.avro", 8, 4)
+    )
     broker_stream.assemble(pipeline, args, PubSub(), broker_stream._ends(args, args.model), beginning)
     return pipeline.to_runner_api().components
 
@@ -118,8 +121,8 @@ def test_an_arms_state_opens_and_steps_on():
     assert (snapshot.arm, snapshot.version) == ("é", (9 * SECOND, 2, False))
     # [1, 0] → 1 and [1, 1] → 0 make A = [[3, 1], [1, 2]] and b = [1, 0].
     assert_close(snapshot.a_inv, np.array([[2, -1], [-1, 3]]) / 5)
-    settings, more = Settings(Layout(context=2)), Events.of(["é"], [[0, 1]], [1])
-    stepped, _ = snapshot.step(more, settings)
+    settings, more = Settings(Encoder.of(context=2)), Events.of(["é"], [[0, 1]], [1])
+    stepped, _ = learner_of(settings).step(snapshot, more)
     assert_close(stepped.theta, [0.25, 0.25])
     assert_close(Snapshot.from_ledger("é", stepped.ledger, settings).theta, [0.25, 0.25])
 

@@ -91,7 +91,7 @@ class _Gather(LeanDoFn):
     def __init__(self, settings: Settings, interval: int, shards: int, initial: InitialModel | None) -> None:
         self._ttl, self._interval, self._shards = settings.arm_ttl, interval, shards
         self._initial = initial or NO_MODEL
-        self._unlimited = bool(settings.layout.crossed)
+        self._unlimited = settings.shared_only
 
     def process(
         self,

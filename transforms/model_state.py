@@ -7,13 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from linucb.data.inputs import Input
-from linucb.features.catalogue import Catalogue
-from linucb.features.settings import Settings
+from linucb.features.settings import Catalogue, Settings
 from linucb.io.store import ModelStore
 from linucb.model.model import Model, newest_snapshots
+from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.revisions import UNREVISED, Revisions
 from linucb.model.snapshot import Snapshot
-from linucb.policy.scorer import Scorer
 from transforms.per_process import OnePerProcess
 
 
@@ -23,7 +22,7 @@ class _Decoded:
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
     stamp: str = ""
     entries: int = 0  # in the bag
-    scorer: Scorer | None = None
+    posterior: Posterior | None = None
     stale: bool = True
 
 
@@ -95,10 +94,10 @@ class ModelState:
                 current.snapshots[snapshot.arm] = snapshot
                 self._bag.add(self._initial.revisions.pack(snapshot))
                 current.entries, current.stale = current.entries + 1, True
-                if snapshot.retired:
+                if snapshot.expired:
                     current.entries += 2  # so that a run of expired arms, too, leads to compaction
         if current.entries > 2 * len(current.snapshots) + 64:
-            current.snapshots = {arm: kept for arm, kept in current.snapshots.items() if not kept.retired}
+            current.snapshots = {arm: kept for arm, kept in current.snapshots.items() if not kept.expired}
             self._bag.clear()
             for kept in current.snapshots.values():
                 self._bag.add(self._initial.revisions.pack(kept))
@@ -110,10 +109,10 @@ class ModelState:
     def model(self, inputs: Sequence[Input] = ()) -> Model:
         return Model(self._current.settings, self._current.snapshots.values(), inputs)
 
-    def scorer(self, catalogue: Catalogue | None = None) -> Scorer:
+    def posterior(self, catalogue: Catalogue | None = None) -> Posterior:
         current, store = self._current, self._initial.store
         if store and (retired := store.retired(current.settings.retired)) != current.settings.retired:
-            current.settings, current.scorer = replace(current.settings, retired=retired), None
-        if current.scorer is None or current.stale or current.scorer.catalogue is not catalogue:
-            current.scorer, current.stale = Scorer(self.model(), current.scorer, catalogue), False
-        return current.scorer
+            current.settings, current.posterior = replace(current.settings, retired=retired), None
+        if current.posterior is None or current.stale or current.posterior.catalogue is not catalogue:
+            current.posterior, current.stale = posterior_of(self.model(), current.posterior, catalogue), False
+        return current.posterior

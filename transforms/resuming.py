@@ -29,7 +29,7 @@ def _load_carried(path: Any, settings: Any) -> bytes:
     header = ModelStore(path).header()
     if not header.carried:
         return Carried.concat(()).to_bytes()
-    return Carried.from_text(header.carried).under(header.settings.layout, settings.layout).to_bytes()
+    return Carried.from_text(header.carried).under(header.settings.encoder, settings.encoder).to_bytes()
 
 
 class Packed(NamedTuple):

@@ -102,8 +102,8 @@ def _write_model(
     check_arm_count(len(model.arms))
     tally = Tally(warnings=model.warnings())
     tally.counts.update(
-        arms=0 if settings.layout.crossed else len(model.arms),
-        features=settings.layout.own,
+        arms=len(model.arm_names),
+        features=settings.encoder.own,
         events=model.events,
     )
     tally.counts.update(shared_features=settings.shared_count)

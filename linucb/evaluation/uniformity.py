@@ -101,7 +101,9 @@ def _check_uniform(log: ChoiceLog) -> None:
 
     probes = {"overall": np.ones(count), "as time goes on": _standardized(np.arange(count, dtype=np.float64))}
     # A context that was given for each candidate follows from the arm, so it says nothing about the choice.
-    features = [] if log.asked.visitors or (listed and listed.contexts is not None) else log.settings.encoder.names
+    features = (
+        [] if log.asked.visitors or (listed and listed.contexts is not None) else log.settings.encoder.names
+    )
     level = np.log(2 * len(arms) * (len(probes) + len(features)) / _FALSE_ALARM)
     for place, name in enumerate([*probes, *features], -len(probes)):
         x = probes[name] if place < 0 else _standardized(events.contexts[:, place])

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from linucb.data.decisions import DECIDED_FIELDS
+from linucb.data.fields import DECIDED_FIELDS
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.formats import csv

@@ -17,7 +17,7 @@ _MARK, _NUMBER_BYTES = b"REV", 5
 
 @dataclass(frozen=True)
 class Revisions:
-    """Every layout and ridge that a job has run with. Values of the first have no mark."""
+    """Every encoder and ridge that a job has run with. Values of the first have no mark."""
 
     settings: Sequence[Settings] = ()
     current: int = 0
@@ -32,7 +32,7 @@ class Revisions:
         events = Events.from_bytes(data)
         if old is None:
             return events
-        places = sources(old.layout, self.settings[self.current].layout)
+        places = sources(old.encoder, self.settings[self.current].encoder)
         return replace(events, contexts=moved(events.contexts, places))
 
     def snapshot(self, stored: bytes) -> Snapshot:

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-from linucb import model_file
 from linucb.data.times import END_OF_TIME, NO_TIME, format_duration, format_time
 from linucb.model.model import Model
 
@@ -15,7 +14,7 @@ def time_or_none(micros: int) -> str | None:
 def facts_of(model: Model) -> dict[str, Any]:
     settings = model.settings
     return {
-        "format": model_file.format_of(model),
+        "format": model.format,
         "events": model.events,
         "ridge": settings.ridge,
         "half_life": settings.half_life and format_duration(settings.half_life),
@@ -42,7 +41,7 @@ def describe(model: Model, *, matrices: bool = True) -> dict[str, Any]:
     described = facts_of(model) | {
         "features": settings.feature_names,
         "columns": settings.columns,
-        "scaling": settings.layout.scaling,
+        "scaling": settings.encoder.scaling,
         "inputs": [
             asdict(item) | {"since": time_or_none(item.since), "until": time_or_none(item.until)}
             for item in model.inputs
@@ -51,7 +50,7 @@ def describe(model: Model, *, matrices: bool = True) -> dict[str, Any]:
         "retired": list(settings.retired),
     }
     if items := settings.items:
-        table = {"features": items.layout.names, "scaling": items.layout.scaling}
+        table = {"features": items.encoder.names, "scaling": items.encoder.scaling}
         described["items"] = table | ({"vectors": items.vectors} if matrices else {})
     if model.shared:
         described |= {"shared_features": settings.shared_names, "beta": model.shared.beta.tolist()}

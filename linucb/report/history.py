@@ -40,7 +40,7 @@ class RewardHistory:
                 before = before and before.aged(after.newest, new.settings.half_life)
                 weight += after.weight - (before.weight if before else 0.0)
                 reward += after.reward_sum - (before.reward_sum if before else 0.0)
-        if weight <= 0 or new.settings.layout != old.settings.layout:
+        if weight <= 0 or new.settings.encoder != old.settings.encoder:
             return
         periods = [*self.periods, Period(int(time), weight, reward)]
         periods = [period for period in periods if time - period.start < _MOST_PERIODS * _LONGEST_PERIOD]

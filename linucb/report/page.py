@@ -77,7 +77,7 @@ class Report:
         coefficients = {arm: self.contrasts.of_arm(arm) for arm in busiest}
         compared = busiest[:_ARMS_COMPARED]
         effects = self.contrasts.of_items()
-        plain = settings.layout.names[settings.layout.own :]  # the rest of β is shown as the `effects`
+        plain = settings.encoder.names[settings.encoder.own :]  # the rest of β is shown as the `effects`
         script = _source("report.js")
         if live:
             script = f"function arrange() {{\n{script}}}\n{_source('live.js')}"

@@ -10,7 +10,6 @@ import orjson
 
 from linucb.bandit import Bandit
 from linucb.errors import BadRecord
-from linucb.features.encoding import field_of
 from linucb.server.config import Config
 from linucb.server.log import Entry, FileLog, Log
 from linucb.server.records import Checks, decode
@@ -121,8 +120,7 @@ class Loop:
 
     def _decision(self, request: Any) -> Entry:
         checks = self._checks
-        checks.request(request)
-        given = field_of(checks.settings, request, "timestamp")
+        given = checks.reader.field(checks.request(request), "timestamp")
         timestamp = None if given is None else checks.time(given)
         decision = self.bandit.choose(request, top_k=self.config.top_k, timestamp=timestamp)
         self._arms.append(decision.arm[:100])

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from linucb.data.fields import PER_CANDIDATE
 from linucb.evaluation.groups import CONTROL, TREATMENT
-from linucb.features.encoding import PER_CANDIDATE
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.server import app
 from linucb.server.records import MAX_RECORDS, Request, Reward
 
@@ -103,16 +103,14 @@ _OPERATIONS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
 }
 
 
-def _example(layout: Layout) -> dict[str, Any]:
+def _example(encoder: Encoder) -> dict[str, Any]:
     """A request that the model can answer."""
     example: dict[str, Any] = {"candidates": ["hat", "shoe"]}
-    example |= {name: [1.0] * (at.stop - at.start) for name, at in layout.vector_places.items()}
-    return example | {
-        name: 1 if name in (*layout.numeric, *layout.shared) else "a" for name in layout.columns
-    }
+    example |= {name: [1.0] * (at.stop - at.start) for name, at in encoder.vectors.items()}
+    return example | {term.field: "a" if term.one_hot else 1 for term in encoder.terms if term.named}
 
 
-def document(layout: Layout, *, keyed: bool, control: bool) -> dict[str, Any]:
+def document(encoder: Encoder, *, keyed: bool, control: bool) -> dict[str, Any]:
     """A request's schema has the features of the model in use."""
     shapes = Request, Reward, Decision, Accepted, Health, Refusal
     schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)[1]
@@ -120,16 +118,17 @@ def document(layout: Layout, *, keyed: bool, control: bool) -> dict[str, Any]:
     if control:  # otherwise a `group` is the request's own
         schemas["Decision"]["properties"]["group"] |= {"type": "string", "enum": [CONTROL, TREATMENT]}
         schemas["Decision"]["required"] += ["group", "control_share"]
-    schemas["Request"]["examples"] = [_example(layout)]
+    schemas["Request"]["examples"] = [_example(encoder)]
     schemas["Reward"]["examples"] = [{"event_id": "v1", "reward": 1, "reward_id": "click-1", "arm": "hat"}]
     fields = schemas["Request"]["properties"]
     for name, plural in PER_CANDIDATE.items():
-        if name not in layout.vector_places and not layout.crossed:
+        if name not in encoder.vectors and not encoder.cross:
             del fields[name], fields[plural]
-    for name in layout.columns:
-        numeric = name in (*layout.numeric, *layout.shared)
-        fields.setdefault(name, {"type": ["number", "boolean", *(() if numeric else ["string", "null"])]})
-    for name, places in layout.vector_places.items():
+    for term in (term for term in encoder.terms if term.named):
+        fields.setdefault(
+            term.field, {"type": ["number", "boolean", *(() if term.numeric else ["string", "null"])]}
+        )
+    for name, places in encoder.vectors.items():
         length = dict.fromkeys(("minItems", "maxItems"), places.stop - places.start)
         fields[name]["anyOf"][0] |= length
         fields[PER_CANDIDATE[name]]["anyOf"][0]["items"] |= length

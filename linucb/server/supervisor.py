@@ -148,5 +148,7 @@ class Supervisor:
                 return _json(describe(loop.model, matrices=False))
             case app.SCHEMA:
                 control = loop.config.choosing.get("control") is not None
-                return _json(openapi.document(loop.model.settings.layout, keyed=self._keyed, control=control))
+                return _json(
+                    openapi.document(loop.model.settings.encoder, keyed=self._keyed, control=control)
+                )
         return _json(loop.health())

@@ -103,7 +103,7 @@ class Checkpoint:
         if only:
             self._run("DELETE FROM arms")
         for snapshot in snapshots:
-            if snapshot.retired:
+            if snapshot.expired:
                 self._run("DELETE FROM arms WHERE arm = ?", (snapshot.arm,))
             else:
                 self._run("REPLACE INTO arms VALUES (?, ?)", (snapshot.arm, snapshot.to_bytes()))

@@ -66,7 +66,7 @@ class FolderStart:
             settings = infer_settings(self.training, self.reading, [], old)
         except UsageError:
             return None
-        return settings if settings.layout == old.layout else None
+        return settings if settings.encoder == old.encoder else None
 
     def _await_features(self) -> Model | None:
         check_new_model(self.training)
@@ -97,7 +97,7 @@ class FolderStart:
         found = None
         try:
             reader = Reader(EventKind(REWARDS in self.folders), settings, self.reading)
-            for path in self._unread_and_newest() if settings.layout.categorical else ():
+            for path in self._unread_and_newest() if settings.encoder.categories else ():
                 parts = []
                 with suppress(LinUCBError):  # the file is set aside once the stream runs
                     parts = [reader.statistics(split) for split in files.plan(path, self.reading)]
@@ -136,9 +136,9 @@ class FolderStart:
             OpenJoins(checkpoint.bags, rules).rewrite(_as_read_now)
             checkpoint.set_fact("one spelling of ids", True)
         stored = checkpoint.fact("settings")
-        if not stored or (old := Settings.from_json(stored)).layout == settings.layout:
+        if not stored or (old := Settings.from_json(stored)).encoder == settings.encoder:
             return
-        if carries_over(old.layout, settings.layout):
+        if carries_over(old.encoder, settings.encoder):
             OpenJoins(checkpoint.bags, rules, Revisions([old, settings], 1)).rewrite()
             return
         message = "the stream went on from a model with other features while this decision was waiting"

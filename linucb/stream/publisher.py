@@ -96,7 +96,7 @@ class Publisher:
         for snapshot in snapshots:
             self._changed = self._may_expire = True
             self._checkpoint.store_snapshots([snapshot])
-            if snapshot.retired:
+            if snapshot.expired:
                 self.arms.pop(snapshot.arm, None)
             else:
                 self.arms[snapshot.arm] = snapshot
@@ -107,7 +107,7 @@ class Publisher:
             return []
         self._may_expire = False
         kept = Model(self.settings, self.arms.values()).arms
-        return [replace(snapshot, retired=True) for arm, snapshot in self.arms.items() if arm not in kept]
+        return [replace(snapshot, expired=True) for arm, snapshot in self.arms.items() if arm not in kept]
 
     def model(self) -> Model:
         inputs = self._checkpoint.newest_progress(EVENTS, INPUTS_LISTED)

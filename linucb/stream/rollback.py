@@ -55,11 +55,11 @@ def choose(store: ModelStore, name: str | None, before: int | None) -> str:
 def _mark(path: str) -> object:
     """The same for a copy and the model that was rolled back to it. None for a file that cannot be read."""
     try:
-        settings, facts, _ = ModelStore(path).header()
+        settings, facts, *_ = ModelStore(path).header()
     except LinUCBError:
         return None
     return (
-        settings.layout,
+        settings.encoder,
         settings.items,
         settings.ridge,
         facts["events"],

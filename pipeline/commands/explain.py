@@ -15,10 +15,11 @@ from linucb.features.settings import Settings
 from linucb.io.catalogue import open_catalogue
 from linucb.io.in_memory import Loader
 from linucb.io.kinds import RequestKind
-from linucb.io.parsing.decisions import with_visitors
+from linucb.io.parsing.decisions import with_control_keys
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.reader import Log, Parsed, Reader
 from linucb.io.store import ModelStore
+from linucb.model.posteriors import posterior_of
 from linucb.policy.explanation import Explanation, explain
 from linucb.policy.scorer import Scorer
 from linucb.report.text import cell, printable
@@ -40,7 +41,9 @@ def run(options: ExplainOptions) -> None:
     model = ModelStore(options.model).load()
     settings = options.with_new_items(model.settings)
     catalogue = open_catalogue(options.training, settings, options.reading, keep=False)
-    scorer = Scorer(model.under(settings), None, catalogue.current() if catalogue else None)
+    scorer = Scorer(
+        posterior_of(model.under(settings), None, catalogue.current() if catalogue else None), options.policy
+    )
     loader = _RequestLoader()
     with tempfile.TemporaryDirectory(prefix="linucb-") as folder:
         log = Log(_as_files(options.requests, folder), RequestKind(alone=True), options.reading)
@@ -99,11 +102,11 @@ def _explained(
     for block in blocks:
         for row, name in enumerate(block.requests.ids):
             if options.event_id in (None, name):
-                one = with_visitors(block.take(np.array([row])), options.policy.control)
-                ((_, record),) = Parser(one.table, scorer.model.settings, options.reading).records()
-                choices = scorer.choose(one.requests, options.policy)
-                decision = choices.decision(0, name, int(one.times[0]) / SECOND, record)
-                yield explain(scorer, one.requests, decision, options.policy)
+                one = with_control_keys(block.take(np.array([row])), options.policy.control)
+                parser = Parser(one.table, scorer.posterior.model.settings, options.reading)
+                ((_, record),) = parser.each_record(lambda _, record: record)
+                decision = scorer.choose(one.requests).decision(0, name, int(one.times[0]) / SECOND, record)
+                yield explain(scorer, parser.reader, one.requests[0], decision)
 
 
 def _show(explanation: Explanation) -> None:

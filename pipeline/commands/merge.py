@@ -27,12 +27,12 @@ def run(options: MergeOptions) -> None:
     store.save(model, expected=before)
     warnings = warnings + model.warnings()
     warn(warnings)
-    layout = model.settings.layout
+    encoder = model.settings.encoder
     summary = {
         "models": len(models),
         "events": model.events,
-        "arms": 0 if layout.crossed else len(model.arms),
-        "features": layout.own,
+        "arms": len(model.arm_names),
+        "features": encoder.own,
         "model": options.model,
     }
     if options.json:

@@ -19,7 +19,7 @@ _FEW_MATCHES = 100
 
 def run(options: ReplayOptions) -> None:
     log = read_log(options)[0]
-    if log.settings.layout.positions:
+    if log.settings.encoder.positions:
         say("warning: replay takes only the top slot of each page; `evaluate` judges whole pages")
     log = log.top_slots().in_order()
     rows, notices = uniform_rows(log, options.comparison.seed, options.clip, trusting=options.assume_uniform)

@@ -21,9 +21,9 @@ def run(options: RetireOptions) -> None:
         f"the model has not met {arm!r}, which is retired all the same"
         + "".join(f"; did you mean {near!r}?" for near in get_close_matches(arm, known, 1))
         for arm in sorted(arms - known)
-        if not model.settings.layout.crossed
+        if not model.settings.shared_only
     ]
-    if model.arms and not model.settings.layout.crossed and known <= {*arms, *model.settings.retired}:
+    if model.arms and not model.settings.shared_only and known <= {*arms, *model.settings.retired}:
         warnings.append("every arm that the model knows is retired, so a request must bring new candidates")
     change(options, lambda retired: retired | arms, warnings)
 

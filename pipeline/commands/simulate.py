@@ -115,7 +115,7 @@ def _labelled(options: SimulateOptions) -> Setup:
     if (options.rounds or 0) > rows:
         say(f"warning: the table has {rows:,} rows and each is shown once, so a run ends after those")
     name = os.path.basename(options.labelled.rstrip("/"))
-    caption = f"{name}: {arms:,} classes, {table.settings.layout.dimension:,} features"
+    caption = f"{name}: {arms:,} classes, {table.settings.encoder.dimension:,} features"
     return Setup(table.world, min(options.rounds or rows, rows), arms, caption)
 
 

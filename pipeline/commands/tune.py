@@ -126,7 +126,7 @@ def _about_choices(gain: Estimate) -> str:
 
 
 def _training(given: Training, log: ChoiceLog, tuning: Tuning) -> Training:
-    half_life, layout = _SPELLED["half_life"](tuning.half_life.chosen), log.settings.layout
+    half_life, encoder = _SPELLED["half_life"](tuning.half_life.chosen), log.settings.encoder
     given = replace(given, ridge=tuning.ridge.chosen, half_life=half_life)
     if not (dropped := tuning.leave_out.chosen):
         return given
@@ -134,16 +134,17 @@ def _training(given: Training, log: ChoiceLog, tuning: Tuning) -> Training:
     def kept(names: Any) -> list[str]:
         return [name for name in names if name not in dropped]
 
-    if layout.crossed:  # beside --features, --categorical would also name fields of the visitor
+    if encoder.cross:  # beside --features, --categorical would also name fields of the visitor
         labels = [*given.categorical, *given.arm_categorical]
         fields = kept(sorted(log.fields))
         return replace(given, shared_only=True, features=fields, categorical=[], arm_categorical=labels)
+    stored = encoder.to_json()
     return replace(
         given,
-        features=kept(layout.numeric),
-        categorical=kept(layout.categorical),
-        hashed={name: layout.hashed[name] for name in kept(layout.hashed)},
-        shared_features=kept(layout.shared),
+        features=kept(stored["numeric"]),
+        categorical=kept(stored["categorical"]),
+        hashed={name: stored["hashed"][name] for name in kept(stored["hashed"])},
+        shared_features=kept(stored["shared"]),
     )
 
 

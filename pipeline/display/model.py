@@ -26,7 +26,7 @@ def show(model: Model) -> None:
     settings = model.settings
     facts = facts_of(model) | {
         "arms": len(model.arms),
-        "features": settings.layout.own,
+        "features": settings.encoder.own,
         "shared features": settings.shared_count or None,
         "largest shared": model.shared and _largest(model.shared.beta, settings.shared_names),
         "files learned": len(model.inputs),

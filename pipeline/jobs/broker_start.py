@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from linucb import model_file
 from linucb.data.times import format_time
 from linucb.errors import LinUCBError, UsageError
-from linucb.features.changes import dropped_features, with_categories_of
+from linucb.features.changes import dropped_features
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.parsing.resumed import changes
@@ -113,11 +113,11 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     # The file shows which revision has run last, whatever was asked for by a start that failed.
     if start.file != resume and revised(record, before, live.settings)[0] == record:
         items = live.settings.items if has_state else before.items
-        before = replace(before, layout=live.settings.layout, ridge=live.settings.ridge, items=items)
+        before = replace(before, encoder=live.settings.encoder, ridge=live.settings.ridge, items=items)
     settings = _settings(options, Model(before))
-    if resume and storage.exists(resume) and settings.layout.categorical:
-        layout = with_categories_of(settings.layout, ModelStore(resume).header().settings.layout)
-        settings = replace(settings, layout=layout)
+    if resume and storage.exists(resume) and settings.encoder.categories:
+        encoder = settings.encoder.with_categories_of(ModelStore(resume).header().settings.encoder)
+        settings = replace(settings, encoder=encoder)
     _tell_changes(options, store, before, settings)
     new_record, revisions = revised(record, first.settings, settings)
     if new_record != record:
@@ -126,8 +126,8 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
 
 
 def _tell_changes(options: StreamOptions, store: ModelStore, old: Settings, new: Settings) -> None:
-    for column in (column for column, values in new.layout.categorical.items() if not values):
-        if column not in old.layout.categorical:
+    for column in (column for column, values in new.encoder.categories.items() if not values):
+        if column not in old.encoder.categories:
             raise UsageError(
                 f"no record of a topic can be looked at for the values of {column!r}. Add it with "
                 "`linucb train --resume` on a sample, to another --model, and give that here as --resume"

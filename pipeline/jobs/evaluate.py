@@ -58,7 +58,7 @@ def _read_model(options: EvaluateOptions, job: BatchJob, path: str, label: str) 
         with_propensities=True,
         known_arms=frozenset(model.arms),
         least_propensity=_LEAST_PROPENSITY,
-        needs_candidates=bool(model.settings.layout.crossed) or not model.arms,
+        needs_candidates=not model.arm_names,
         catalogue=catalogue,
     )
     return Judged(snapshots, model.settings, model.inputs, options.policy, catalogue), kind

@@ -13,8 +13,8 @@ from linucb.io.atomic import writing
 from linucb.io.listing import refuse_table_formats, why_not_input
 from linucb.io.reader import EVENTS
 from linucb.io.store import ModelStore
+from linucb.model.learner import load_step
 from linucb.model.model import Model
-from linucb.model.snapshot import load_step
 from linucb.stream.checkpoint import open_checkpoint, state_folder
 from linucb.stream.folder_start import FolderStart
 from linucb.stream.inbox import Inbox

@@ -47,7 +47,7 @@ class LearningJob(BatchJob):
         if self._resumed:
             for notice in changes(self._resumed.settings, self.settings, self._train.training):
                 say(notice)
-        if self.settings.layout.crossed and not self.settings.layout.visitor:
+        if self._read.visitor is not None:
             fields = ", ".join(f"{name!r:.40}" for name in self._read.visitor[:20]) or "none"
             say(f"the visitor's features are {fields}; --features chooses among them")
         return log
@@ -76,7 +76,7 @@ class LearningJob(BatchJob):
         workers, learn = worker_count(self.beam_options), self._train.learn
         if workers == 1:
             return {"learn": learn}
-        hot = self._hot_arms(workers) if learn == "auto" and not self.settings.layout.crossed else []
+        hot = self._hot_arms(workers) if learn == "auto" and not self.settings.shared_only else []
         return {"learn": learn, "hot": hot, "shards": 2 * workers}
 
     def _hot_arms(self, workers: int) -> list[str]:

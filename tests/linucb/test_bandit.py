@@ -14,7 +14,7 @@ import pytest
 from pytest import approx
 
 from linucb import BadRecord, Bandit, LinUCBError, UsageError, model_file
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.model import Model
 from tests.reference import assert_close, exact_means_and_widths
@@ -146,7 +146,7 @@ def test_a_block_of_records_is_read_as_each_record_alone():
 
 
 def test_the_id_and_time_columns_that_a_model_remembers_are_read(tmp_path):
-    settings = Settings(Layout(numeric=["age"]), columns={"event_id": "visit", "timestamp": "at"})
+    settings = Settings(Encoder.of(numeric=["age"]), columns={"event_id": "visit", "timestamp": "at"})
     model_file.save(Model(settings), tmp_path / "model.avro")
     bandit, request = Bandit.load(tmp_path / "model.avro"), {"age": 1, "visit": "v", "at": 60}
     for decision in (bandit.choose(request, ["a"]), *bandit.choose_many([request], ["a"])):

@@ -8,7 +8,7 @@ import pytest
 
 from linucb.data.inputs import Input
 from linucb.data.times import END_OF_TIME, SECOND, now
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.options import Reading
@@ -41,7 +41,7 @@ class Watched:
         self.restart()
 
     def restart(self):
-        reader = stream_readers(Settings(Layout(context=1)), Reading(), joining=True)[EVENTS]
+        reader = stream_readers(Settings(Encoder.of(context=1)), Reading(), joining=True)[EVENTS]
         self.inbox = Inbox(EVENTS, str(self.folder), [], reader, self.checkpoint, self.clock, HOUR, True)
 
     def clock(self):

@@ -9,8 +9,9 @@ import pytest
 
 from linucb import Events, LinUCBError, Snapshot, model_file
 from linucb.data.inputs import Input
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.model.learner import learner_of
 from linucb.model.model import Model
 from tests.reference import assert_close
 
@@ -23,7 +24,7 @@ def random_model(seed):
     def maybe(value, otherwise=None):
         return value if random.random() < 0.5 else otherwise
 
-    layout = Layout(
+    encoder = Encoder.of(
         context=int(random.integers(1, 3)),
         categorical=maybe({"täg": ["", "a=b"]}, {}),
         hashed=maybe({"city": 2}, {}),
@@ -31,16 +32,16 @@ def random_model(seed):
         shared=maybe(["price"], []),
         scaling=maybe({"context[0]": random.random(2).tolist()}, {}),
     )
-    items = maybe(Items(Layout(numeric=["size"]), {"a": [random.normal()], "other": [0.1]}))
+    items = maybe(Items(Encoder.of(numeric=["size"]), {"a": [random.normal()], "other": [0.1]}))
     columns = maybe({"arm": "item"}, {})
-    settings = Settings(layout, random.uniform(0.1, 9), maybe(300), maybe(10**9), columns, items)
+    settings = Settings(encoder, random.uniform(0.1, 9), maybe(300), maybe(10**9), columns, items)
     snapshots = []
     for arm in ARMS[: seed % 6]:
         count = int(random.integers(1, 20))
         times = random.integers(-500, 500, count) if settings.needs_times or maybe(True) else None
-        x = random.normal(size=(count, layout.dimension))
+        x = random.normal(size=(count, encoder.dimension))
         events = Events.of([arm] * count, x, random.normal(size=count), random.random(count), times)
-        snapshots.append(Snapshot.unseen(arm, settings).step(events, settings)[0])
+        snapshots.append(learner_of(settings).step(Snapshot.unseen(arm, settings), events)[0])
     return Model(settings, snapshots, maybe([Input("lög.csv", 10, "ab", "cd", 3, since=5)], []))
 
 
@@ -61,7 +62,7 @@ def test_the_round_trip(seed):
             assert_close(found, expected, 1e-12)
     again = model_file.to_bytes(loaded)
     assert model_file.to_bytes(model_file.read(again, "m")) == again
-    assert again == data or model.settings.hybrid or model.settings.half_life
+    assert again == data or model.settings.shared_count or model.settings.half_life
 
 
 def test_any_avro_reader_finds_the_arms():

@@ -14,12 +14,12 @@ from pytest import approx
 from scipy import sparse
 
 from linucb import BadRecord, Bandit, model_file
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.model import Model
 
 TABLES = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
-NAMED = Layout(numeric=["age", "member"], categorical={"new": ["false", "true"]})
+NAMED = Encoder.of(numeric=["age", "member"], categorical={"new": ["false", "true"]})
 COLUMNS = {
     "new": [True, False, None, True],
     "Member": [0, 1, 1, 0],
@@ -30,8 +30,8 @@ MATRIX = np.array([[3, 0, 0, 1], [1, 1, 1, 0], [2, 1, 0, 0], [5, 0, 0, 1.0]])
 ARMS, REWARDS = list("abab"), [1.0, 0.0, 0.5, 1.0]
 
 
-def opened(folder, layout=NAMED, **options):
-    model_file.save(Model(Settings(layout)), folder / "model.avro")
+def opened(folder, encoder=NAMED, **options):
+    model_file.save(Model(Settings(encoder)), folder / "model.avro")
     return Bandit.load(folder / "model.avro", **options)
 
 

@@ -20,11 +20,12 @@ from apache_beam.utils.timestamp import Timestamp
 
 from linucb.data.rejected import Rejected
 from linucb.errors import LinUCBError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.reader import stream_readers
 from linucb.model.model import Model
+from linucb.model.posteriors import posterior_of
 from linucb.policy.policy import make_policy
 from linucb.policy.scorer import Scorer
 from linucb.stream.brokers.messages import Avro, Json
@@ -48,7 +49,7 @@ def pack_of(values, first=0):
 
 
 def gather_of(kind, format):
-    return Gather(format, stream_readers(Settings(Layout(context=2)), Reading(), joining=False)[kind])
+    return Gather(format, stream_readers(Settings(Encoder.of(context=2)), Reading(), joining=False)[kind])
 
 
 def outputs_of(kind, format, packs):
@@ -203,7 +204,9 @@ def test_a_decision_carries_its_requests_fields_as_they_came(fields, carried):
     values = [json.dumps(request | fields).encode(), json.dumps(request).encode() + b"\n"]
     (block,), _ = outputs_of("requests", Json(Reading()), [pack_of(values)])
     requests = BlockCoder().decode(BlockCoder().encode(block.value))
-    choices = Scorer(Model(Settings(Layout(context=2)))).choose(requests.requests, make_policy())
+    choices = Scorer(posterior_of(Model(Settings(Encoder.of(context=2)))), make_policy()).choose(
+        requests.requests
+    )
     sent = decision_messages(DecisionBlock(requests, choices), Json(Reading()), 1000, PubSub.pairs)
     own = ["event_id", "timestamp", "arm", "propensity", "score", "mean", "width", "model_version"]
     for (key, value), more in zip(sent, (carried, {}), strict=True):

@@ -8,7 +8,7 @@ import pytest
 from linucb import Events, Snapshot, make_policy
 from linucb.data.rejected import Rejected
 from linucb.data.tally import Tally
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.kinds import RequestKind
 from linucb.io.options import Reading
@@ -16,15 +16,17 @@ from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.parsing.parser import RequestBlock
 from linucb.io.reader import Reader
 from linucb.join.rules import Rewards
+from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger
 from linucb.model.model import Model
+from linucb.model.posteriors import posterior_of
 from linucb.policy.scorer import Scorer
 from tests.files import write
 from tests.linucb.io.reading import tables
 from tests.support import linucb, random_events, write_jsonl
 from transforms.coders import BlockCoder
 
-SETTINGS = Settings(Layout(context=3))
+SETTINGS = Settings(Encoder.of(context=3))
 
 
 def passed(value):
@@ -36,7 +38,7 @@ def passed(value):
 
 def test_events_snapshots_and_side_outputs():
     events = Events.of(["a"], [[1, 2, 3]], [4], ids=["é"])
-    snapshot, _ = Snapshot.unseen("a", SETTINGS).step(events, SETTINGS)
+    snapshot, _ = learner_of(SETTINGS).step(Snapshot.unseen("a", SETTINGS), events)
     assert [passed(block).to_bytes() for block in (events, snapshot)] == [
         events.to_bytes(),
         snapshot.to_bytes(),
@@ -51,10 +53,10 @@ def test_events_snapshots_and_side_outputs():
 def test_requests_give_the_same_decisions(tmp_path, kind, more):
     path = write(tmp_path / f"asked.{kind}", [event | more for event in random_events(5)])
     ((block, _, _),) = Reader(RequestKind(), SETTINGS, Reading()).parse(*tables([path]))
-    scorer = Scorer(Model(SETTINGS, [Snapshot.unseen(arm, SETTINGS) for arm in "ab"]))
-    plain, coded = (
-        DecisionBlock(b, scorer.choose(b.requests, make_policy(), 2)) for b in (block, passed(block))
+    scorer = Scorer(
+        posterior_of(Model(SETTINGS, [Snapshot.unseen(arm, SETTINGS) for arm in "ab"])), make_policy()
     )
+    plain, coded = (DecisionBlock(b, scorer.choose(b.requests, 2)) for b in (block, passed(block)))
     assert passed(coded).to_lines() == plain.to_lines()
 
 

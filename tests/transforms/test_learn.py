@@ -8,7 +8,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from linucb import Bandit, Events, Snapshot, UsageError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.ledger import Ledger
 from tests.reference import assert_close
@@ -17,7 +17,7 @@ from tests.support import assert_is_ridge, explicit_ridge, inspected, linucb, ra
 from transforms import LearnArms, WriteModel
 from transforms.learn import hot_arms
 
-SETTINGS = Settings(Layout(context=3))
+SETTINGS = Settings(Encoder.of(context=3))
 
 
 def block(events):

@@ -17,16 +17,17 @@ from apache_beam.utils.timestamp import Timestamp
 from linucb import Events, Snapshot, model_file
 from linucb.data.arrays import texts
 from linucb.data.times import SECOND
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.join.rules import Rewards
+from linucb.model.learner import learner_of
 from linucb.model.model import Model
 from tests.support import assert_is_ridge, read_jsonl
 from transforms import JoinRewards, LearnArms, WriteModel
 from transforms.gather import GatherEvents, _Gather
 from transforms.model_state import InitialModel
 
-SETTINGS = Settings(Layout(context=1))
+SETTINGS = Settings(Encoder.of(context=1))
 # The timers are set by the real clock, and TestStream's starts in 1970.
 AGES = 2**33
 
@@ -119,7 +120,7 @@ def test_an_arm_is_published_once_an_interval_and_at_the_end():
 
 
 def test_an_idle_arm_leaves_the_state_and_comes_back_afresh():
-    settings = Settings(Layout(context=1), arm_ttl=100 * SECOND)
+    settings = Settings(Encoder.of(context=1), arm_ttl=100 * SECOND)
     script = until(TestStream().add_elements([event("1", 0), event("2", 1)]), 50)
     until(script, 102).add_elements([event("3", 102)])
     with streaming() as pipeline:
@@ -132,7 +133,8 @@ def test_an_idle_arm_leaves_the_state_and_comes_back_afresh():
 def test_a_stream_goes_on_from_its_first_model_and_keeps_the_arms_that_it_never_meets(tmp_path):
     first, path = tmp_path / "first.avro", tmp_path / "model.avro"
     learned = [
-        Snapshot.unseen(arm, SETTINGS).step(event("0", 0, arm, 1.0).value, SETTINGS)[0] for arm in "ab"
+        learner_of(SETTINGS).step(Snapshot.unseen(arm, SETTINGS), event("0", 0, arm, 1.0).value)[0]
+        for arm in "ab"
     ]
     model_file.save(Model(SETTINGS, learned), first)
     with streaming() as pipeline:

@@ -13,13 +13,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from linucb.data.fields import are_decisions
 from linucb.data.limits import MAX_RECORD_BYTES
 from linucb.data.values import UNNAMED, plain_name
 from linucb.errors import LinUCBError
 from linucb.io.formats import text
 from linucb.io.formats.dialect import sniffed
 from linucb.io.formats.split import Split
-from linucb.io.formats.table import Table, are_decisions, check_column_count
+from linucb.io.formats.table import Table, check_column_count
 from linucb.io.options import Reading
 
 HEADER_ADVICE = (

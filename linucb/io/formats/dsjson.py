@@ -8,11 +8,10 @@ from typing import IO, Any, NamedTuple
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from linucb.data.decisions import DECIDED_FIELDS, ITEM_FIELDS
+from linucb.data.fields import DECIDED_FIELDS, ITEM_FIELDS, PER_CANDIDATE
 from linucb.data.times import NO_TIME, as_time
 from linucb.data.values import as_number, as_text, plain_name
 from linucb.errors import BadRecord, LinUCBError
-from linucb.features.encoding import PER_CANDIDATE
 from linucb.io.formats import jsonl
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table

@@ -174,7 +174,8 @@ def item_warnings(parsers: Sequence[Parser], catalogue: Mapping[str, Features] |
                 if type(value) in (int, float) and abs(value) >= _LARGE and not is_label(plain_name(name)):
                     found[name] = (
                         f"{name!r:.60} holds numbers such as {value:g}, and a shared-only model does not "
-                        "scale them. Bring it near 1, name it in --categorical if it is an id, or leave it out"
+                        "scale them. Bring it near 1, name it in --categorical if it is an id, or "
+                        "leave it out"
                     )
         values = [(name, value) for name, value in values if not is_label(plain_name(name))]
     return list((found | _numbers_as_text(values)).values())[:5] + about_totals(catalogue or ())

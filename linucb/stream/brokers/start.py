@@ -51,7 +51,7 @@ def revised(record: JobRecord, first: Settings, wanted: Settings) -> tuple[JobRe
 
 
 def _revision(settings: Settings) -> dict[str, Any]:
-    return Settings(settings.layout, settings.ridge).to_json()
+    return Settings(settings.encoder, settings.ridge).to_json()
 
 
 class StartFolder:

@@ -11,10 +11,11 @@ from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.sums import UNLEARNED, WEIGHT
 from linucb.evaluation.target import Target
 from linucb.evaluation.verdict import judge
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.model.ledger import Ledger
 from linucb.model.model import Model
+from linucb.model.posteriors import posterior_of
 from linucb.model.snapshot import Snapshot
 from linucb.policy.policy import make_policy
 from linucb.policy.scorer import Scorer
@@ -32,7 +33,7 @@ def uniform_log(count, seed, arms=4, dimension=6, signal=0.0, start=None):
 
 def trained(events, half_life=None):
     dimension = events.contexts.shape[1]
-    settings = Settings(Layout(dimension), half_life=half_life)
+    settings = Settings(Encoder.of(dimension), half_life=half_life)
     ledgers = {arm: Ledger.empty(dimension).add(own, half_life) for arm, own in events.by_arm()}
     return Model(settings, [Snapshot.from_ledger(arm, ledger, settings) for arm, ledger in ledgers.items()])
 
@@ -62,9 +63,10 @@ def test_taking_an_event_out_equals_training_without_it(name, alpha):
     target = Target(trained(events), policy)
     for row in range(60):
         one = events.take(np.array([row]))
-        (rated,) = Scorer(trained(events.take(np.arange(60) != row))).rate(requests_of(one), policy)
+        scorer = Scorer(posterior_of(trained(events.take(np.arange(60) != row))), policy)
+        (rated,) = scorer.rate(requests_of(one), one.names, one.codes[:, None])
         sums = evidence_of(target, one).sums
-        assert sums.total(UNLEARNED) == pytest.approx(3 * rated.probabilities[0, one.codes[0]])
+        assert sums.total(UNLEARNED) == pytest.approx(3 * rated.chances[0, 0, one.codes[0]])
         changed += abs(sums.total(UNLEARNED) - sums.total(WEIGHT)) > 0.1
     assert changed
 

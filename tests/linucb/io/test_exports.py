@@ -13,7 +13,7 @@ import pytest
 
 from linucb import Bandit
 from linucb.errors import BadRecord, LinUCBError
-from linucb.io.parsing.lists import listed
+from linucb.io.parsing.cells import listed
 from tests.linucb.io.reading import read_events, saved
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
 
@@ -204,16 +204,18 @@ def test_a_boolean_category_is_one_however_it_is_spelled(tmp_path, yes, no):
         write_jsonl(tmp_path / "e.jsonl", [{"arm": "a", "reward": 1, "member": True}]),
     ]
     for count in (1, 2):
-        layout = read_events(files[:count], categorical=["member"]).settings.layout
-        assert layout.dimension == 2
-        places = [layout.raw_values({"member": value}).tolist() for value in (True, np.True_, yes, False, no)]
+        encoder = read_events(files[:count], categorical=["member"]).settings.encoder
+        assert encoder.dimension == 2
+        places = [
+            encoder.raw_values({"member": value}).tolist() for value in (True, np.True_, yes, False, no)
+        ]
         assert places[:3] == [places[0]] * 3 and places[3:] == [places[0][::-1]] * 2
         assert sum(places[0]) == 1
 
 
 def test_f_is_not_false_among_other_letters(tmp_path):
     path = table(tmp_path / "e.csv", ["arm", "reward", "kind"], [("a", 1, k) for k in ("f", "m", "false")])
-    assert read_events(path, categorical=["kind"]).settings.layout.dimension == 3
+    assert read_events(path, categorical=["kind"]).settings.encoder.dimension == 3
 
 
 @pytest.mark.parametrize(
@@ -274,7 +276,7 @@ def test_sparks_quotes(tmp_path, cell, title):
         "--escape-char" in record.message for record in read_events(path, hashed={"title": 1}).rejected
     ] == [True]
     read = read_events(path, categorical=["title"], escape_char="\\")
-    assert (set(read.settings.layout.categorical["title"]), len(read.events)) == ({"plain", title}, 3)
+    assert (set(read.settings.encoder.categories["title"]), len(read.events)) == ({"plain", title}, 3)
 
 
 @pytest.mark.parametrize("features", [["user.age", "User.card.member"], ["user.*"]])
@@ -309,7 +311,7 @@ def test_nested_fields(tmp_path, kind, features):
     read = read_events(path, features=features, reward_column="won.n")
     assert read.events == EVENTS
     if features == ["user.*"]:
-        assert read.settings.layout.raw_values({"user": users[0]}).tolist() == [2, 1]
+        assert read.settings.encoder.raw_values({"user": users[0]}).tolist() == [2, 1]
 
 
 def test_files_with_no_extension_and_no_header(tmp_path):

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from linucb.errors import LinUCBError, UsageError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.kinds import RequestKind, RewardKind
 from linucb.io.parsing.items import read_items
@@ -14,7 +14,7 @@ from tests.linucb.io.reading import read_events, saved, tables
 from tests.support import attempt, inspected, linucb, write_jsonl
 from transforms import Reading, ReadRequests
 
-SETTINGS = Settings(Layout(numeric=["age"], categorical={"city": ["7", "Köln"]}))
+SETTINGS = Settings(Encoder.of(numeric=["age"], categorical={"city": ["7", "Köln"]}))
 MARCH_1 = 1709251200 * 10**6
 
 
@@ -42,7 +42,7 @@ def requests(path, reading):
 
 def items(path, reading):
     found = read_items(str(path), SETTINGS, reading)
-    return [name.lower() for name in found.layout.names], found.vectors
+    return [name.lower() for name in found.encoder.names], found.vectors
 
 
 READERS = {

@@ -8,13 +8,14 @@ import fastavro
 import pyarrow.parquet as pq
 import pytest
 
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io import output
 from linucb.io.kinds import EventKind, RequestKind
 from linucb.io.parsing.decisions import EMPTY_SCHEMA, DecisionBlock
 from linucb.io.reader import Reader
 from linucb.model.model import Model
+from linucb.model.posteriors import posterior_of
 from linucb.policy.policy import make_policy
 from linucb.policy.scorer import Scorer
 from tests.linucb.io.reading import read_events, saved, tables
@@ -22,7 +23,7 @@ from tests.linucb.io.test_binary_files import AVRO_TYPES, PARQUET_TYPES, PLAIN, 
 from tests.support import write_jsonl
 from transforms import Reading
 
-SETTINGS = Settings(Layout(context=2))
+SETTINGS = Settings(Encoder.of(context=2))
 FORMATS = ["jsonl", "csv", "parquet", "avro"]
 RISKY = [
     "=1+1",
@@ -56,11 +57,11 @@ NAMES = [
 
 def answered(paths, target, settings=SETTINGS):
     """Score the requests from an empty model, and write the decisions as the job does."""
-    scorer, parts, schemas = Scorer(Model(settings)), [], [EMPTY_SCHEMA]
+    scorer, parts, schemas = Scorer(posterior_of(Model(settings)), make_policy()), [], [EMPTY_SCHEMA]
     for table in tables(paths):
         for block, rejected, _ in Reader(RequestKind(), settings, Reading()).parse(table):
             assert rejected == []
-            decisions = DecisionBlock(block, scorer.choose(block.requests, make_policy(), 2))
+            decisions = DecisionBlock(block, scorer.choose(block.requests, 2))
             if output.check_format(str(target)) == "jsonl":
                 data = decisions.to_lines()
             else:
@@ -107,7 +108,7 @@ def test_a_request_of_any_types_is_carried_into_any_format(tmp_path, place, kind
 
 @pytest.mark.parametrize("kind", [*FORMATS, "tsv", "csv.gz", "jsonl.gz"])
 def test_any_name_reads_back_as_the_same_arm_and_category(tmp_path, kind):
-    settings = Settings(Layout(numeric=["width"], categorical={"=city": sorted(NAMES)}))
+    settings = Settings(Encoder.of(numeric=["width"], categorical={"=city": sorted(NAMES)}))
     records = [{"width": -1.5, "=city": name, "candidates": [name]} for name in NAMES]
     target = answered([write_jsonl(tmp_path / "r.jsonl", records)], tmp_path / f"d.{kind}", settings)
     assert read_back(target, settings) == [

@@ -3,7 +3,7 @@
 import pytest
 
 from linucb.errors import LinUCBError
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io import progress
 from linucb.io.in_memory import Loader
@@ -17,7 +17,7 @@ EVENTS = random_events(200)
 IDS = [event["event_id"] for event in EVENTS]
 START = EVENTS[0]["timestamp"]
 KINDS = ["jsonl", "jsonl.gz", "csv", "avro", "parquet"]
-SETTINGS = Settings(Layout(context=3))
+SETTINGS = Settings(Encoder.of(context=3))
 
 
 def read(path, known, splits=None, **options):

@@ -292,7 +292,7 @@ def test_a_late_category_counts_only_if_its_event_is_accepted(tmp_path, monkeypa
     monkeypatch.setattr(text, "_CHUNK_CHARACTERS", 50)
     filler = "a,1,old\n" * 30
     path = saved(tmp_path / "e.csv", f"arm,reward,kind\n{filler}a,x,bad\n{filler}a,1,new\n{filler}")
-    assert read_events(path, categorical=["kind"]).settings.layout.names == ["kind=new", "kind=old"]
+    assert read_events(path, categorical=["kind"]).settings.encoder.names == ["kind=new", "kind=old"]
 
 
 def test_a_first_pass_keeps_its_frames_for_the_second_and_no_longer(tmp_path, monkeypatch):

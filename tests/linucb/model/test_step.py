@@ -11,22 +11,25 @@ import pytest
 from pytest import approx
 
 from linucb import Bandit, Events, Snapshot
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
-from linucb.model.kernels import step_arm
+from linucb.model.learner import _step_through as step_arm
+from linucb.model.learner import learner_of
 from linucb.model.ledger import solve
 from linucb.model.model import Model
-from linucb.policy.scorer import Scorer
+from tests.accuracy_study import estimates
 from tests.reference import assert_close, exact_means_and_widths
 from tests.support import ROOT, inspected
 
 
 def stepped(x, rewards, block, ridge=1.0, weights=None):
-    settings = Settings(Layout(context=x.shape[1]), ridge)
+    settings = Settings(Encoder.of(context=x.shape[1]), ridge)
     snapshot, rebuilds = Snapshot.unseen("a", settings), 0
     events = Events.of(["a"] * len(x), x, rewards, weights)
     for start in range(0, len(x), block):
-        snapshot, counts = snapshot.step(events.take(np.arange(len(x))[start : start + block]), settings)
+        snapshot, counts = learner_of(settings).step(
+            snapshot, events.take(np.arange(len(x))[start : start + block])
+        )
         rebuilds += counts["rebuilds"]
     return snapshot, rebuilds
 
@@ -68,11 +71,12 @@ def test_the_step_compiles_where_no_cache_can_be_written(tmp_path):
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     program = """
 import linucb
-from linucb.features.layout import Layout
-from linucb.features.settings import Settings
-settings = Settings(Layout(context=1))
-snapshot, _ = linucb.Snapshot.unseen("a", settings).step(linucb.Events.of(["a"], [[1]], [1]), settings)
-print(linucb.__file__, round(snapshot.theta[0], 9))
+from linucb.model.learner import load_step
+load_step()
+bandit = linucb.Bandit(1)
+bandit.learn("a", [1], 1)
+bandit.save("model.avro")
+print(linucb.__file__, round(bandit.choose([1]).mean, 9))
 """
     done = subprocess.run(
         [sys.executable, "-c", program],
@@ -87,14 +91,14 @@ print(linucb.__file__, round(snapshot.theta[0], 9))
 def test_the_counts_are_of_steps_really_taken():
     random = np.random.default_rng(0)
     x, rewards = random.normal(size=(1000, 2)) * [1, 500] + [0, 2000], random.normal(size=1000)
-    settings, events = Settings(Layout(context=2)), Events.of(["a"] * 1000, x, rewards, times=[0] * 1000)
-    snapshot, counts = Snapshot.unseen("a", settings).step(events, settings)
+    settings, events = Settings(Encoder.of(context=2)), Events.of(["a"] * 1000, x, rewards, times=[0] * 1000)
+    snapshot, counts = learner_of(settings).step(Snapshot.unseen("a", settings), events)
     # Only the first event is too large for an arm that knows nothing, and the steps go on after it.
     assert (counts["stepped"], counts["summed"]) == (999, 1)
     assert x[:5] @ snapshot.theta == approx(exact_means_and_widths(x, rewards, x[:5])[0], abs=1e-9)
 
     ageing = replace(settings, half_life=10)
-    assert Snapshot.unseen("a", ageing).step(events, ageing)[1] == {"summed": 1000}
+    assert learner_of(ageing).step(Snapshot.unseen("a", ageing), events)[1] == {"summed": 1000}
 
 
 @pytest.mark.parametrize("fault", ["theta", "a_inv", "nothing done", "nan"])
@@ -105,7 +109,7 @@ def test_the_ledger_repairs_what_a_broken_kernel_leaves(monkeypatch, fault):
         a_inv *= 1 + 1e-6 * (fault == "a_inv")
         return count
 
-    monkeypatch.setattr("linucb.model.kernels.step_arm", broken)
+    monkeypatch.setattr("linucb.model.learner._step_through", broken)
     x, rewards = np.random.default_rng(0).normal(size=(2, 500, 4))
     snapshot, rebuilds = stepped(x, rewards[:, 0], 100)
     a_inv = np.linalg.inv(np.eye(4) + x.T @ x)
@@ -122,11 +126,11 @@ def test_a_bandit_publishes_what_the_kernel_made(marked_kernel, tmp_path):
 
 
 def test_the_scorer_reads_the_stepped_inverse_unless_it_is_ill_conditioned():
-    random, settings = np.random.default_rng(0), Settings(Layout(context=2))
+    random, settings = np.random.default_rng(0), Settings(Encoder.of(context=2))
     for offset, width in ((0, 2), (1e9, 1)):
         x = random.normal(size=(50, 2)) + offset
         snapshot, _ = stepped(x, x[:, 0], 50)
-        scorer = Scorer(Model(settings, [replace(snapshot, a_inv=4 * snapshot.a_inv)]))
-        assert scorer.estimate(x)[1][:, 0] == approx(
+        model = Model(settings, [replace(snapshot, a_inv=4 * snapshot.a_inv)])
+        assert estimates(model, x)[1][:, 0] == approx(
             width * exact_means_and_widths(x, x[:, 0], x)[1], rel=1e-4
         )

@@ -1,4 +1,4 @@
-"""The compiled loops against the normal equations, and against the scorer's NumPy code."""
+"""The compiled loops against the normal equations, and against themselves in the interpreter."""
 
 from contextlib import contextmanager
 
@@ -6,23 +6,22 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from linucb import Bandit, model_file
-from linucb.features.layout import Layout
+from linucb import Bandit, compiling, model_file
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
 from linucb.model.model import Model
-from linucb.policy import loader
-from linucb.policy.online import OnlineModel
+from linucb.model.online import OnlineModel
 from tests.reference import JointRidge, assert_close
 
 ARMS = list("abcdefgh")
 ITEMS = {arm: [place % 3 - 1.0, place / 4] for place, arm in enumerate(ARMS[:-1])}
 MODELS = {
-    "plain": Settings(Layout(context=3), 0.5),
-    "hybrid": Settings(Layout(context=3, shared_context=2), 0.5),
+    "plain": Settings(Encoder.of(context=3), 0.5),
+    "hybrid": Settings(Encoder.of(context=3, shared_context=2), 0.5),
     "items": Settings(
-        Layout(context=3, shared_context=2), 0.5, items=Items(Layout(numeric=["p", "q"]), ITEMS)
+        Encoder.of(context=3, shared_context=2), 0.5, items=Items(Encoder.of(numeric=["p", "q"]), ITEMS)
     ),
-    "ageing": Settings(Layout(context=3), 0.5, half_life=50 * 10**6),
+    "ageing": Settings(Encoder.of(context=3), 0.5, half_life=50 * 10**6),
 }
 POLICIES = [
     {},
@@ -39,12 +38,11 @@ POLICIES = [
 
 
 @contextmanager
-def numpy_alone():
-    loader.compiler.load()
+def interpreted():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loader.compiler, "decide", None)
-        patch.setattr(loader.compiler, "want", lambda: None)
-        patch.setattr(loader.compiler, "is_worth", lambda *_: False)
+        patch.setattr(compiling, "_WORTH_COMPILING", float("inf"))
+        for module in ("policy.scorer", "model.posteriors.disjoint"):
+            patch.setattr(f"linucb.{module}.kernel", compiling.Kernel)
         yield
 
 
@@ -56,7 +54,7 @@ def opened(folder, settings, **options):
 
 
 def request(random, settings):
-    shared = {"shared_context": random.normal(size=2).tolist()} if settings.hybrid else {}
+    shared = {"shared_context": random.normal(size=2).tolist()} if settings.shared_count else {}
     return {"context": (random.normal(size=3) + 1).tolist(), **shared}
 
 
@@ -74,7 +72,7 @@ def assert_same(found, expected):
 def test_every_kind_of_model_is_stepped_exactly_between_choices(tmp_path, monkeypatch, kind):
     settings, random, events, seconds = MODELS[kind], np.random.default_rng(0), [], 0.0
     bandit, solved, learn = opened(tmp_path, settings, alpha=0.6), [], OnlineModel._learn
-    monkeypatch.setattr(OnlineModel, "_learn", lambda *args, **step: (solved.append(1), learn(*args, **step)))
+    monkeypatch.setattr(OnlineModel, "_learn", lambda *args: (solved.append(1), learn(*args)))
 
     def shared(arm, record):
         crossed = np.kron(ITEMS.get(arm, [0, 0]), record["context"]) if settings.items else []
@@ -104,8 +102,8 @@ def test_every_kind_of_model_is_stepped_exactly_between_choices(tmp_path, monkey
 
 @pytest.mark.parametrize("options", POLICIES, ids=str)
 @pytest.mark.parametrize("kind", [*MODELS, "shared-only"])
-def test_one_request_a_block_and_numpy_decide_alike(tmp_path, kind, options):
-    settings, random = MODELS.get(kind) or Settings(Layout(crossed=32)), np.random.default_rng(1)
+def test_one_request_a_block_and_the_interpreter_decide_alike(tmp_path, kind, options):
+    settings, random = MODELS.get(kind) or Settings(Encoder.of(crossed=32)), np.random.default_rng(1)
     bandit, requests = opened(tmp_path, settings, **options), []
     for turn in range(40):
         record = request(random, settings) | {"event_id": turn}
@@ -121,7 +119,7 @@ def test_one_request_a_block_and_numpy_decide_alike(tmp_path, kind, options):
     singles = [[bandit.choose(record, **shape) for record in requests] for shape in shapes]
     blocks = [bandit.choose_many(requests, **shape) for shape in shapes]
     bandit.save(tmp_path / "model.avro")
-    with numpy_alone():
+    with interpreted():
         fresh = Bandit.load(tmp_path / "model.avro", **options)
         for shape, *found in zip(shapes, singles, blocks, strict=True):
             for one, many, expected in zip(*found, fresh.choose_many(requests, **shape), strict=True):

@@ -5,25 +5,25 @@ import pytest
 from pytest import approx
 
 from linucb import Bandit, model_file
-from linucb.features.layout import Layout
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
 from linucb.model.model import Model
 from tests.support import attempt, linucb
 
-LAYOUT = Layout(
+ENCODER = Encoder.of(
     numeric=["age"],
     categorical={"device": ["ios", "web"]},
     hashed={"city": 4},
     intercept=True,
     scaling={"age": [40, 10]},
 )
-ITEMS = Items(Layout(numeric=["price"], scaling={"price": [20, 5]}), {"a": [1.0], "b": [-0.5]})
+ITEMS = Items(Encoder.of(numeric=["price"], scaling={"price": [20, 5]}), {"a": [1.0], "b": [-0.5]})
 MODELS = {
-    "named": Settings(LAYOUT),
-    "ageing": Settings(LAYOUT, half_life=10**9),
-    "hybrid": Settings(Layout(categorical=LAYOUT.categorical, shared=["age"], positions=1)),
-    "items": Settings(LAYOUT, items=ITEMS),
-    "shared-only": Settings(Layout(crossed=64)),
+    "named": Settings(ENCODER),
+    "ageing": Settings(ENCODER, half_life=10**9),
+    "hybrid": Settings(Encoder.of(categorical=ENCODER.categories, shared=["age"], positions=1)),
+    "items": Settings(ENCODER, items=ITEMS),
+    "shared-only": Settings(Encoder.of(crossed=64)),
 }
 VISITOR = {"age": 55, "device": "ios", "city": "Oslo"}
 CANDIDATES = [{"arm": "a", "price": 25}, {"arm": "b", "price": 17.5}]

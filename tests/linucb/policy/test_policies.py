@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.special import ndtr
 
 from linucb import Bandit, make_policy
-from linucb.policy.thompson import winning_chances
+from linucb.policy.thompson import GRID_POINTS, integrate
 from tests.support import random_events
 
 DRAWS = 20_000
@@ -81,12 +81,20 @@ def integrated(means, spreads):
     ]
 
 
+def winning_chances(means, spreads):
+    chances = np.empty(len(means))
+    integrate(
+        np.array(means, float), np.array(spreads, float), np.empty((len(means) + 2, GRID_POINTS)), chances
+    )
+    return chances
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_thompsons_chances_match_an_independent_integral(seed):
     random, count = np.random.default_rng(seed), 2 + seed % 7
     spreads = 10.0 ** random.uniform(-(seed % 4), 0, count)
     means = random.normal(size=count) * np.median(spreads)
-    assert winning_chances(means[None], spreads[None])[0] == approx(integrated(means, spreads), abs=1e-3)
+    assert winning_chances(means, spreads) == approx(integrated(means, spreads), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +108,4 @@ def test_thompsons_chances_match_an_independent_integral(seed):
     ],
 )
 def test_thompsons_chances_at_the_edges(means, spreads, chances):
-    assert winning_chances(np.array([means], float), np.array([spreads], float))[0] == approx(
-        chances, abs=1e-3
-    )
+    assert winning_chances(means, spreads) == approx(chances, abs=1e-3)

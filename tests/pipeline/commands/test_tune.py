@@ -131,4 +131,4 @@ def test_pages_of_catalogue_items_with_joined_rewards(tmp_path, options):
     features = searched(result, "leave_out")
     assert features["phone"]["verdict"] == "worse" != features["noise"]["verdict"]
     assert result["events"] == 2400 and searched(result, "alpha")["auto"]["mean_reward"] > 0.6
-    assert trained(result).layout.positions == 1
+    assert trained(result).encoder.positions == 1

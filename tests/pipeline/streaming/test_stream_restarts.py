@@ -34,7 +34,7 @@ main(sys.argv[5:])
 MOMENTS = [
     ("linucb.stream.outbox:Outbox", "write", "after", 2),  # outputs written, but not committed
     ("linucb.stream.outbox:Outbox", "publish", "before", 3),  # committed, decisions not yet visible
-    ("linucb.model.snapshot:Snapshot", "step", "after", 2),  # in the middle of learning
+    ("linucb.model.learner:Learner", "step", "after", 2),  # in the middle of learning
     ("linucb.io.storage", "move_into_place", "before", 2),  # a model drafted
     ("linucb.io.storage", "move_into_place", "after", 2),  # a model in place, and not yet noted
 ]

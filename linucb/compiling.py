@@ -120,9 +120,9 @@ def _callees(source: Any, replacements: Replacements) -> dict[str, Any]:
 @cache
 def _linked(function: Any, replacements: Replacements, compiled: bool) -> Any:
     """A copy of the function that calls the `replacements`, and for Numba the compiled forms of them all."""
-    source = _loops[function].source if compiled else function
-    if not isinstance(source, FunctionType):
-        return source
+    source = _loops[function].source
+    if source is not function and not compiled:
+        return function
     callees = {
         name: _dispatcher(callee, replacements) if compiled else _linked(callee, replacements, False)
         for name, callee in _callees(source, replacements).items()

@@ -24,7 +24,7 @@ from linucb.model.ledger import Ledger
 from linucb.model.snapshot import Snapshot
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, side, use_one_blas_thread
-from transforms.origin import Initial, as_origin
+from transforms.model_state import NO_MODEL, InitialModel
 from transforms.reporting import report, reporting
 
 LEARN_MODES = ("auto", "per-event", "summed")
@@ -62,7 +62,7 @@ class LearnArms(Stage):
         settings: Any,
         *,
         resume: PCollection | None = None,
-        initial: Initial | None = None,
+        initial: InitialModel | None = None,
         learn: str = "auto",
         hot: Collection[str] = (),
         snapshot_interval: Duration = 0,
@@ -198,8 +198,8 @@ class _LearnArm(LeanDoFn):
     PUBLISH = TimerSpec("learn_publish", TimeDomain.REAL_TIME)
     RETIRE = TimerSpec("learn_retire", TimeDomain.WATERMARK)
 
-    def __init__(self, interval: int | None, initial: Initial | None, retire: bool) -> None:
-        self._origin, self._retires = as_origin(initial), retire or bool(interval)
+    def __init__(self, interval: int | None, initial: InitialModel | None, retire: bool) -> None:
+        self._initial, self._retires = initial or NO_MODEL, retire or bool(interval)
         self._interval = interval  # None in batch, which publishes only at the end
 
     def process(
@@ -219,9 +219,9 @@ class _LearnArm(LeanDoFn):
         arm, news = element
         learner, stored = learner_of(settings), state.read()
         if stored:
-            snapshot = self._origin.revisions.snapshot(stored)
-        elif self._origin.first and not resumed.read():  # an arm that has since expired starts afresh
-            snapshot = self._origin.arm(arm) or Snapshot.unseen(arm, settings)
+            snapshot = self._initial.revisions.snapshot(stored)
+        elif self._initial.first and not resumed.read():  # an arm that has since expired starts afresh
+            snapshot = self._initial.arm(arm) or Snapshot.unseen(arm, settings)
             resumed.write(True)
         else:
             snapshot = next(iter(() if start is None else start[arm]), None) or Snapshot.unseen(arm, settings)
@@ -240,7 +240,7 @@ class _LearnArm(LeanDoFn):
         else:
             snapshot = learner.merge(snapshot, news.ledger) if stored else news
             resumed.write(True)
-        state.write(self._origin.revisions.pack(snapshot))
+        state.write(self._initial.revisions.pack(snapshot))
 
         if self._interval == 0:
             yield beam.pvalue.TaggedOutput(SNAPSHOTS, snapshot)
@@ -277,11 +277,11 @@ class _LearnArm(LeanDoFn):
     ) -> Iterator[Any]:
         # A drain fires every timer, also those whose time has not come.
         if timestamp.micros <= now() and (stored := state.read()):
-            yield from self._expire(state, self._origin.revisions.snapshot(stored))
+            yield from self._expire(state, self._initial.revisions.snapshot(stored))
 
     def _publish(self, state: Any, unpublished: Any) -> Iterator[Any]:
         if unpublished.read() and (stored := state.read()):
-            yield beam.pvalue.TaggedOutput(SNAPSHOTS, self._origin.revisions.snapshot(stored))
+            yield beam.pvalue.TaggedOutput(SNAPSHOTS, self._initial.revisions.snapshot(stored))
         unpublished.clear()
 
     def _expire(self, state: Any, snapshot: Snapshot) -> Iterator[Any]:

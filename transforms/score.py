@@ -22,8 +22,7 @@ from linucb.policy.policy import Policy, make_policy
 from linucb.policy.scorer import Scorer
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, meet, side, use_one_blas_thread
-from transforms.model_state import ModelState
-from transforms.origin import Initial
+from transforms.model_state import InitialModel, ModelState
 from transforms.reporting import report, reporting
 
 
@@ -50,7 +49,7 @@ class ScoreRequests(Stage):
         *,
         top_k: int | None = None,
         shards: int = 1,
-        initial: Initial | None = None,
+        initial: InitialModel | None = None,
         slots: int | None = None,
         catalogue: CatalogueFile | None = None,
     ) -> None:
@@ -123,7 +122,7 @@ class _ScoreLive(LeanDoFn):
     SNAPSHOTS = BagStateSpec("snapshots", BytesCoder())
     STAMP = ReadModifyWriteStateSpec("stamp", StrUtf8Coder())
 
-    def __init__(self, settings: Settings, choosing: _Choosing, initial: Initial | None) -> None:
+    def __init__(self, settings: Settings, choosing: _Choosing, initial: InitialModel | None) -> None:
         self._settings, self._choosing, self._initial = settings, choosing, initial
 
     def process(

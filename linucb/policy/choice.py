@@ -64,16 +64,15 @@ def tie_floor(best: float, unit: float) -> float:
 
 
 @exact_loop
-def _item(lineup: Lineup, k: int) -> Any:
-    if not len(lineup.item_spans):
-        return lineup.items
-    return lineup.items[lineup.item_spans[k, 0] : lineup.item_spans[k, 1]]
+def _item_span(lineup: Lineup, k: int) -> tuple[int, int]:
+    return (lineup.item_spans[k, 0], lineup.item_spans[k, 1]) if len(lineup.item_spans) else (0, 0)
 
 
 @exact_loop
 def _rate_one(arms: Arms, lineup: Lineup, k: int, x: Any, stride: int, alpha: float, lines: Floats) -> float:
-    start = lineup.positions[k] * stride
-    mean, variance = estimate(arms, lineup.rows[k], _item(lineup, k), x[start : start + (stride or len(x))])
+    start, (first, stop) = lineup.positions[k] * stride, _item_span(lineup, k)
+    context = x[start : start + (stride or len(x))]
+    mean, variance = estimate(arms, lineup.rows[k], lineup.items[first:stop], context)
     width = math.sqrt(max(variance, 0.0))
     lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k] = mean + alpha * width, mean, width
     return mean + alpha * width
@@ -118,7 +117,8 @@ def _rate_by_counts(arms: Arms, lineup: Lineup, alpha: float, lines: Floats) -> 
     """UCB1's ratings: average reward + α·√(ln t / n). An unseen arm's score is infinite."""
     rounds = math.log(max(arms.state[WEIGHT], 1.0))
     for k in range(len(lineup.rows)):
-        weight, reward_sum = totals(arms, lineup.rows[k], _item(lineup, k))
+        first, stop = _item_span(lineup, k)
+        weight, reward_sum = totals(arms, lineup.rows[k], lineup.items[first:stop])
         lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k] = np.inf, 0.0, np.inf
         if weight > 1e-100:
             lines[MEAN, k], lines[WIDTH, k] = reward_sum / weight, math.sqrt(rounds / weight)

@@ -373,7 +373,7 @@ def test_an_ill_conditioned_arm_is_stepped_between_choices_too():
 def test_an_outdated_scorer_is_freed_without_the_garbage_collector():
     bandit = Bandit(dimension=1)
     bandit.learn("a", [1], 1)
-    terms = weakref.ref(bandit._online.scorer().terms)
+    terms = weakref.ref(bandit._state.scorer().posterior)
     gc.disable()
     try:
         bandit.learn_many(["a"], [[1]], [0])

@@ -26,9 +26,9 @@ class _Hybrid(NamedTuple):
 
 
 @loop
-def _unexplained(arms: Arms, row: int, item: Floats, x: Floats) -> Floats:
-    """What the arm's own features leave of the shared ones. `work[2]` is left with their inputs."""
-    inputs, own, g = arms.work[2], arms.more.roots.shape[1], arms.work[3][: len(arms.more.shared_root)]
+def _unexplained(arms: Arms, row: int, item: Floats, x: Floats, g: Floats) -> None:
+    """Sets g to what the arm's own features leave of the shared ones, and `work[2]` to their inputs."""
+    inputs, own = arms.work[2], arms.more.roots.shape[1]
     times(arms.more.couplings[row], x, inputs)
     plain = len(x) - own
     for j in range(plain):
@@ -36,7 +36,6 @@ def _unexplained(arms: Arms, row: int, item: Floats, x: Floats) -> Floats:
     for i in range(len(item)):
         for j in range(own):
             g[plain + i * own + j] = item[i] * inputs[plain + j]
-    return g  # type: ignore[no-any-return]
 
 
 @loop
@@ -45,7 +44,8 @@ def _estimate(arms: Arms, row: int, item: Floats, x: Floats) -> tuple[float, flo
     more = arms.more
     if not (more.unfolded[0] or len(item)):
         return row_estimate(arms, row, x)
-    g = _unexplained(arms, row, item if len(item) else more.items[row], x)
+    g = arms.work[3][: len(more.shared_root)]
+    _unexplained(arms, row, item if len(item) else more.items[row], x, g)
     mean = dot(x, arms.thetas[row]) + dot(g, more.beta[_SHIFT])
     if len(item):
         plain = len(x) - more.roots.shape[1]
@@ -86,7 +86,8 @@ def _step(arms: Arms, row: int, x: Floats, reward: float, weight: float) -> floa
     """The arm's own features learn first, and β then learns what they leave."""
     more, theta, f, u = arms.more, arms.thetas[row], arms.work[0], arms.work[1]
     own, error = more.roots.shape[1], reward - dot(theta, x)
-    g = _unexplained(arms, row, more.items[row], x)
+    g = arms.work[3][: len(more.shared_root)]
+    _unexplained(arms, row, more.items[row], x, g)
     gain = potter(more.roots[row], x, weight, f, u)
     if gain == REFUSED:
         return REFUSED

@@ -101,7 +101,7 @@ class _Candidate(NamedTuple):
     given: Any  # a copy, which the caller cannot change
 
 
-def encode_item(encoder: Encoder, features: Features) -> Floats:
+def encode_record(encoder: Encoder, features: Features) -> Floats:
     return encoder.encode(_RecordSource(respelled(features, encoder.columns), encoder.gap))
 
 
@@ -216,7 +216,7 @@ class RecordEncoder:
     def item(self, arm: str, features: Features) -> bytes:
         """What the scorer needs of a candidate's own features: nothing, unless the item table lacks it."""
         items = self.settings.items
-        return encode_item(items.encoder, features).tobytes() if items and arm not in items.vectors else b""
+        return encode_record(items.encoder, features).tobytes() if items and arm not in items.vectors else b""
 
     def _contexts(self, record: Record, names: Sequence[str] | None, given: Sequence[Any]) -> Any:
         """`names` are the candidates as listed, and `given` is what `candidates` gives for them."""

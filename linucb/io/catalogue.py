@@ -15,7 +15,7 @@ from linucb.data.decisions import jsonable
 from linucb.data.requests import fresh_id
 from linucb.data.values import Features
 from linucb.errors import BadRecord, LinUCBError, UsageError
-from linucb.features.records import encode_item
+from linucb.features.records import encode_record
 from linucb.features.settings import Catalogue, Settings
 from linucb.features.terms.cross import Cross
 from linucb.io import storage
@@ -147,7 +147,7 @@ def _vectors(items: Mapping[str, Features], settings: Settings, path: str | None
     for arm, features in items.items():
         try:
             if settings.items:
-                vectors[arm] = encode_item(settings.items.encoder, features).tolist()
+                vectors[arm] = encode_record(settings.items.encoder, features).tolist()
             elif cross and path:
                 cross.hash_item(arm, features)
         except BadRecord as fault:

@@ -10,6 +10,7 @@ from linucb import BadRecord, UsageError
 from linucb.data.times import SECOND, as_duration, as_time
 from linucb.data.values import as_number, as_text
 from linucb.features.encoder import Encoder
+from linucb.features.records import encode_record
 
 MAY_FIRST = 1_714_521_600
 
@@ -58,4 +59,4 @@ def test_a_number_that_could_be_misread_is_refused(text, decimal):
 
 def test_scaling_a_column_leaves_the_intercept_of_the_same_name_alone():
     encoder = Encoder.of(numeric=["intercept"], intercept=True, scaling={"intercept": [1, 2]})
-    assert encoder.finish(encoder.raw_values({"intercept": 7})).tolist() == [3, 1]
+    assert encode_record(encoder, {"intercept": 7}).tolist() == [3, 1]

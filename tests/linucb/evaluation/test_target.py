@@ -33,7 +33,7 @@ def uniform_log(count, seed, arms=4, dimension=6, signal=0.0, start=None):
 
 def trained(events, half_life=None):
     dimension = events.contexts.shape[1]
-    settings = Settings(Encoder.of(dimension), half_life=half_life)
+    settings = Settings(Encoder.of(context=dimension), half_life=half_life)
     ledgers = {arm: Ledger.empty(dimension).add(own, half_life) for arm, own in events.by_arm()}
     return Model(settings, [Snapshot.from_ledger(arm, ledger, settings) for arm, ledger in ledgers.items()])
 

@@ -13,6 +13,7 @@ import pytest
 
 from linucb import Bandit
 from linucb.errors import BadRecord, LinUCBError
+from linucb.features.records import encode_record
 from linucb.io.parsing.cells import listed
 from tests.linucb.io.reading import read_events, saved
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
@@ -192,7 +193,7 @@ def test_a_named_column_with_no_values_gets_a_warning(tmp_path):
     path = saved(tmp_path / "e.csv", "arm,reward,age,city,w\na,1,,,\n")
     read = read_events(path, features=["age"], hashed={"city": 2}, weight_column="w", missing="mean")
     assert read.events == [("a", 1, [0, 0, 0])]
-    assert [warning.split("'")[1] for warning in read.warnings] == ["city", "age", "w"]
+    assert [warning.split("'")[1] for warning in read.warnings] == ["age", "city", "w"]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +208,7 @@ def test_a_boolean_category_is_one_however_it_is_spelled(tmp_path, yes, no):
         encoder = read_events(files[:count], categorical=["member"]).settings.encoder
         assert encoder.dimension == 2
         places = [
-            encoder.raw_values({"member": value}).tolist() for value in (True, np.True_, yes, False, no)
+            encode_record(encoder, {"member": value}).tolist() for value in (True, np.True_, yes, False, no)
         ]
         assert places[:3] == [places[0]] * 3 and places[3:] == [places[0][::-1]] * 2
         assert sum(places[0]) == 1
@@ -311,7 +312,7 @@ def test_nested_fields(tmp_path, kind, features):
     read = read_events(path, features=features, reward_column="won.n")
     assert read.events == EVENTS
     if features == ["user.*"]:
-        assert read.settings.encoder.raw_values({"user": users[0]}).tolist() == [2, 1]
+        assert encode_record(read.settings.encoder, {"user": users[0]}).tolist() == [2, 1]
 
 
 def test_files_with_no_extension_and_no_header(tmp_path):

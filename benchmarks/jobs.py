@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.files import named, write_events
 from benchmarks.measure import LINUCB, check_model, heading, row, run
-from linucb import model_file
+from linucb.io.store import ModelStore
 
 ROOT, RELEASE = Path(__file__).parent.parent, "5235e29"
 SHARE = 5 if os.environ.get("BENCH_QUICK") else 1
@@ -68,7 +68,7 @@ class Trainer:
             ridge = write_events(events := self.folder / "events", extension, size, change=change, **shape)
             times.append(self.seconds(events, *words))
             shutil.rmtree(events)
-        assert model_file.load(self.model).events == count
+        assert ModelStore(self.model).load().events == count
         if not words:
             check_model(self.model, ridge)
         return times[1], times[1] - times[0]

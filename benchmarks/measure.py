@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.work import QUICK as QUICK
-from linucb import model_file
+from linucb.io.store import ModelStore
 
 LINUCB = [sys.executable, "-m", "pipeline"]
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
@@ -61,7 +61,7 @@ def release(folder):
 
 def check_model(path, ridge):
     """A fast wrong result fails the benchmark."""
-    model, thetas = model_file.load(path), ridge.thetas
+    model, thetas = ModelStore(path).load(), ridge.thetas
     assert len(model.arms) == np.count_nonzero(ridge.a[:, 0, 0] > 1)
     for arm in model.arms:
         np.testing.assert_allclose(model.coefficients(arm)[0], thetas[int(arm)], rtol=0, atol=1e-9)

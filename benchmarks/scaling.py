@@ -9,7 +9,7 @@ import polars as pl
 
 from benchmarks.files import with_times, write_events
 from benchmarks.measure import LINUCB, check_model, heading, row, run
-from linucb import model_file
+from linucb.io.store import ModelStore
 
 MILLION = 1_000_000
 ISOLATED = [sys.executable, Path(__file__).parent.parent / "tests" / "isolated.py"]
@@ -38,7 +38,7 @@ def main(folder):
             many = ["--direct_num_workers", 2, "--direct_running_mode", "multi_processing", "--learn", learn]
             command = [*ISOLATED, *LINUCB, "train", events, "--model", model, *many]
             runs[f"the same, two workers on two cores, --learn {learn}"] = run(*command, cores=2)
-        assert model_file.load(model).events == count
+        assert ModelStore(model).load().events == count
         if "change" not in shape:
             check_model(model, ridge)
         shutil.rmtree(events)

@@ -23,10 +23,11 @@ import orjson
 from benchmarks import catalogue_worlds as worlds
 from benchmarks.measure import CORES, LINUCB, ONE_THREAD, heading, ratio, row, spread
 from benchmarks.work import ARMS, DIMENSION, make
-from linucb import Bandit, model_file
+from linucb import Bandit
 from linucb.data.times import format_time, now
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.server.worker import run_uvicorn
 
@@ -249,8 +250,8 @@ def main(folder):
     named = requests_file(folder / "named.txt", records)
     settings = Settings(Encoder.of(numeric=COLUMNS))
     for number, words in enumerate(map(str.split, OPTIONS)):
-        model = Model(settings, model_file.load(folder / "plain" / "live.avro").arms.values())
-        model_file.save(model, folder / str(number) / "live.avro")
+        model = Model(settings, ModelStore(folder / "plain" / "live.avro").load().arms.values())
+        ModelStore(folder / str(number) / "live.avro").save(model)
         with served(folder / str(number), *words) as (port, _):
             row(" ".join(words), f"{wrk(port, named)[0]:,.0f}/s")
     of_a_shop(folder / "shop")

@@ -95,8 +95,6 @@ class Kernel:
 
         _end_with_the_program()
         function = _linked(self._function, self._replacements, True)
-        # Numba's cache would notice a change in the function's own file alone.
-        function.__qualname__ = f"{function.__name__}-{_version(self._function, self._replacements)}"
         options = _OPTIONS | {"fastmath": _loops[self._function].fastmath}
         try:
             dispatcher = numba.njit(cache=True, **options)(function)
@@ -127,7 +125,10 @@ def _linked(function: Any, replacements: Replacements, compiled: bool) -> Any:
         name: _dispatcher(callee, replacements) if compiled else _linked(callee, replacements, False)
         for name, callee in _callees(source, replacements).items()
     }
-    return FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
+    linked = FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
+    if compiled:  # Numba tells machine code apart by its name, and would not notice a change in a callee
+        linked.__qualname__ = f"{source.__name__}_{_version(function, replacements)}"
+    return linked
 
 
 @cache

@@ -2,11 +2,9 @@
 
 import io
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import fastavro
@@ -18,7 +16,6 @@ from linucb.data.inputs import Input
 from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
-from linucb.io.atomic import replacing
 from linucb.model.ledger import Ledger
 from linucb.model.model import FORMAT, Model
 from linucb.model.snapshot import Snapshot
@@ -144,19 +141,6 @@ def with_retired(data: bytes, name: str, arms: Iterable[str]) -> bytes:
     (settings, facts, carried, _), records = _whole(data, name)
     _write(buffer := io.BytesIO(), replace(settings, retired=tuple(sorted(arms))), facts, records, carried)
     return buffer.getvalue()
-
-
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as file:
-        write(model, file)
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise LinUCBError(f"cannot read the model {path}: {error.strerror}") from None
-    return read(data, str(path))
 
 
 def _to_record(model: Model, arm: str) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from linucb import LinUCBError, model_file
+from linucb import LinUCBError
 from linucb.data.times import SECOND, now
+from linucb.io.store import ModelStore
 from linucb.stream.loop import Controls
 from pipeline.jobs import folder_stream
 from pipeline.options import parse, typed
@@ -45,7 +46,7 @@ def decisions_in(folder):
 
 def events_in(model):
     try:
-        return model_file.load(model).events
+        return ModelStore(model).load().events
     except LinUCBError:
         return None
 

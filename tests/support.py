@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from linucb import model_file
+from linucb.io.store import ModelStore
 from pipeline.cli import main
 from pipeline.display.model import describe
 
@@ -49,7 +49,7 @@ def linucb(*words):
 
 
 def inspected(path):
-    return describe(model_file.load(path))
+    return describe(ModelStore(path).load())
 
 
 def write_jsonl(path, records):

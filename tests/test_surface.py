@@ -11,7 +11,8 @@ import apache_beam as beam
 import pytest
 
 import transforms
-from linucb import BadRecord, Bandit, Events, LinUCBError, UsageError, model_file
+from linucb import BadRecord, Bandit, Events, LinUCBError, UsageError
+from linucb.io.store import ModelStore
 from pipeline.options import command_parser, parse
 from tests.support import ROOT, attempt, linucb, random_events, read_jsonl, write_jsonl
 
@@ -79,7 +80,7 @@ def test_results_keep_their_attributes(tmp_path):
     examples = [
         *(bandit, bandit.choose([1]), bandit.choose_many([[1]]), bandit.scores([1])["a"]),
         bandit.explain([1]),
-        *(Events.of(["a"], [[1]], [1]), model_file.load(tmp_path / "model.avro").arms["a"]),
+        *(Events.of(["a"], [[1]], [1]), ModelStore(tmp_path / "model.avro").load().arms["a"]),
         *(BadRecord("reason", "message"), UsageError(), LinUCBError()),
     ]
     for name, attributes in table("in `linucb`").items():

@@ -12,7 +12,7 @@ import numpy as np
 from linucb.data.arrays import Floats, factorize
 from linucb.data.events import checked_matrix, unusable_rows
 from linucb.data.fields import KEPT_PREFIX, PER_CANDIDATE, are_decisions, respellings
-from linucb.data.values import as_feature, as_text, as_vector, copied, is_missing
+from linucb.data.values import as_feature, as_text, as_vector, copied, is_missing, plain_name
 from linucb.errors import BadRecord, UsageError
 from linucb.features.encoder import Encoder
 from linucb.features.records import Record, RecordEncoder
@@ -40,12 +40,9 @@ def listed(column: Any) -> Any:
 
 def _is_named(encoder: Encoder, labels: list[Any]) -> bool:
     """pandas numbers the columns that have no names."""
-    named = not encoder.vectors or encoder.columns
-    return (
-        "context" in labels
-        or "candidate_contexts" in labels
-        or bool(named and any(isinstance(n, str) for n in labels))
-    )
+    names = {plain_name(label) for label in labels if isinstance(label, str)}
+    has_names = encoder.columns or not encoder.vectors
+    return bool(names if has_names else names & {"context", "candidate_contexts"})
 
 
 def _dense(value: Any) -> Any:

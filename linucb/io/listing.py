@@ -23,7 +23,6 @@ _FORMATS = {
     "csv": "csv",
     "tsv": "csv",
 }
-FORMATS = tuple(dict.fromkeys(_FORMATS.values()))
 JSON_FORMATS = ("jsonl", "dsjson")
 TEXT_FORMATS = (*JSON_FORMATS, "csv")
 KNOWN_EXTENSIONS = ".avro, .parquet, .jsonl or .csv, the last two also with .gz"

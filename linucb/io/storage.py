@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -156,7 +156,7 @@ def replace(path: str, data: bytes, expected: str | None = None) -> None:
     try:
         with creating(draft, path) as file:
             file.write(data)
-        with _folder_lock(path):
+        with nullcontext() if expected is None else _folder_lock(path):
             if expected is not None and digest(path) not in (expected, digest_of(data)):
                 raise LinUCBError(
                     f"another run changed {path} while this one was working, so it is left as that run "

@@ -3,13 +3,13 @@
 import signal
 
 from linucb.errors import UsageError
+from linucb.options import flag
 from linucb.stream.brokers.topics import KAFKA, PUBSUB, as_topic
 from linucb.stream.loop import Controls
 from pipeline.display.status import StatusLine
 from pipeline.display.summary import learning_counts, show_summary
 from pipeline.display.terminal import say
 from pipeline.jobs import broker_stream, folder_stream
-from pipeline.options.base import flag
 from pipeline.options.learning import BROKER_OPTIONS, StreamOptions
 from pipeline.runners import launch
 

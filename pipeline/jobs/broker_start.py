@@ -17,11 +17,11 @@ from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.revisions import UNREVISED, Revisions
+from linucb.options import flag
 from linucb.stream.brokers.start import JobRecord, StartFolder, history_end, revised
 from linucb.stream.checkpoint import refuse_if_streaming
 from linucb.stream.start import check_new_model, starting_model
 from pipeline.display.terminal import say
-from pipeline.options.base import flag
 from pipeline.options.learning import StreamOptions
 from pipeline.runners import launch
 

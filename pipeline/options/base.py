@@ -16,7 +16,6 @@ from linucb.options import (
     checked,
     count,
     duration,
-    flag,
     fraction,
     integer,
     number,
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from linucb.join.rules import JoinRules
     from linucb.policy.policy import Policy
 
-__all__ = ["flag"]
 
 FILES = "files, globs or folders: Avro, Parquet, JSON Lines or CSV"
 POLICY_NAMES = ("linucb", "epsilon-greedy", "thompson", "ucb1", "random")

@@ -11,8 +11,9 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from linucb import Bandit, LinUCBError, model_file
+from linucb import Bandit, LinUCBError
 from linucb.io import storage
+from linucb.io.store import ModelStore
 from tests.flink import cluster
 from tests.flink.cluster import BRIEF_JVMS, Stream, Topic, flink, run
 from tests.flink.hosts import BROKER, JOB_MANAGER, PASSWORD, S3_CLIENT, STORE, USER, Hosts
@@ -134,7 +135,7 @@ def test_each_event_is_learned_once_through_a_lost_host_and_a_rescale(hosts, buc
 
     def learned():
         copy.write_bytes(bucket.Object("live.avro").get()["Body"].read())
-        return model_file.load(copy).events
+        return ModelStore(copy).load().events
 
     shop, answers = Shop(), Topic("answers")
     with pytest.raises(KafkaException):

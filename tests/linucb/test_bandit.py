@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from linucb import BadRecord, Bandit, LinUCBError, UsageError, model_file
+from linucb import BadRecord, Bandit, LinUCBError, UsageError
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from tests.reference import assert_close, exact_means_and_widths
 from tests.support import assert_is_ridge, explicit_ridge, inspected, random_events
@@ -147,7 +148,7 @@ def test_a_block_of_records_is_read_as_each_record_alone():
 
 def test_the_id_and_time_columns_that_a_model_remembers_are_read(tmp_path):
     settings = Settings(Encoder.of(numeric=["age"]), columns={"event_id": "visit", "timestamp": "at"})
-    model_file.save(Model(settings), tmp_path / "model.avro")
+    ModelStore(tmp_path / "model.avro").save(Model(settings))
     bandit, request = Bandit.load(tmp_path / "model.avro"), {"age": 1, "visit": "v", "at": 60}
     for decision in (bandit.choose(request, ["a"]), *bandit.choose_many([request], ["a"])):
         assert (decision.event_id, decision.timestamp) == ("v", 60)
@@ -318,8 +319,8 @@ def test_a_watcher_keeps_its_model_while_the_file_is_unreadable(tmp_path, caplog
             harm()
             assert [eager.choose(context).model_version for _ in range(3)] == [10] * 3
     damaged, missing = caplog.messages
-    assert "damaged" in damaged and "No such file" in missing
-    with pytest.raises(LinUCBError, match="cannot read"):
+    assert "damaged" in damaged and "no model at" in missing
+    with pytest.raises(LinUCBError, match="no model at"):
         Bandit.load(path)
     taught(EVENTS[:20]).save(path)
     assert (eager.choose(context).model_version, patient.choose(context).model_version) == (20, 10)

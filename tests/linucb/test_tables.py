@@ -13,9 +13,10 @@ import pytest
 from pytest import approx
 from scipy import sparse
 
-from linucb import BadRecord, Bandit, model_file
+from linucb import BadRecord, Bandit
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 
 TABLES = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -31,7 +32,7 @@ ARMS, REWARDS = list("abab"), [1.0, 0.0, 0.5, 1.0]
 
 
 def opened(folder, encoder=NAMED, **options):
-    model_file.save(Model(Settings(encoder)), folder / "model.avro")
+    ModelStore(folder / "model.avro").save(Model(Settings(encoder)))
     return Bandit.load(folder / "model.avro", **options)
 
 
@@ -54,7 +55,7 @@ def test_a_table_is_read_by_name(tmp_path, table, more):
     decisions = bandit.choose_many(log)
     assert decisions.scores == approx(bandit.choose_many(MATRIX).scores)
     assert list(decisions.event_ids) == list("1234")
-    assert {"new": None, "member": 1, "note": "y", "age": 2}.items() <= decisions[2].to_record().items()
+    assert {"new": None, "Member": 1, "note": "y", "age": 2}.items() <= decisions[2].to_record().items()
     with pytest.raises(BadRecord, match="no column 'new'"):
         bandit.choose_many(table({"age": [1], "member": [1]}))
     with pytest.raises(BadRecord, match="age"):

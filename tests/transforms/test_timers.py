@@ -14,11 +14,12 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb import Events, Snapshot, model_file
+from linucb import Events, Snapshot
 from linucb.data.arrays import texts
 from linucb.data.times import SECOND
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
 from linucb.join.rules import Rewards
 from linucb.model.learner import learner_of
 from linucb.model.model import Model
@@ -107,7 +108,7 @@ def test_a_drain_hands_open_joins_back_and_gives_none_the_default_reward(tmp_pat
 
 
 def published(snapshot):
-    return snapshot.arm, snapshot.count, snapshot.retired
+    return snapshot.arm, snapshot.count, snapshot.expired
 
 
 def test_an_arm_is_published_once_an_interval_and_at_the_end():
@@ -136,7 +137,7 @@ def test_a_stream_goes_on_from_its_first_model_and_keeps_the_arms_that_it_never_
         learner_of(SETTINGS).step(Snapshot.unseen(arm, SETTINGS), event("0", 0, arm, 1.0).value)[0]
         for arm in "ab"
     ]
-    model_file.save(Model(SETTINGS, learned), first)
+    ModelStore(first).save(Model(SETTINGS, learned))
     with streaming() as pipeline:
         events = (
             pipeline | TestStream().add_elements([event("1", 1, "a", 3.0)]).advance_watermark_to_infinity()

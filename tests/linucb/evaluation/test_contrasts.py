@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from scipy.stats import t
 
-from linucb import model_file
 from linucb.evaluation.contrasts import Contrasts
 from linucb.evaluation.uncertainty import fit
+from linucb.io.store import ModelStore
 from tests.support import linucb
 
 ITEMS, EVENTS = 24, 12_000
@@ -38,7 +38,7 @@ def test_planted_effects_are_clear_and_in_the_users_units(tmp_path):
     assert price["low"] < -0.001 < price["high"] < -0.0005
     assert "<tr class=clear><td>kind=2<td>segment=2<td>0." in (tmp_path / "report.html").read_text()
 
-    model = model_file.load(tmp_path / "model.avro")
+    model = ModelStore(tmp_path / "model.avro").load()
     own = Contrasts(model, fit(model)).of_arm("1")
     place, shown = model.settings.feature_names.index("segment=1"), ARMS == 1
     gap = REWARDS[shown & (SEGMENTS == 1)].mean() - REWARDS[shown & (SEGMENTS != 1)].mean()
@@ -58,7 +58,7 @@ def test_an_effect_and_its_interval_are_those_of_the_joint_regression(tmp_path):
     covariance = np.linalg.inv(rows.T @ rows + 30 * np.eye(rows.shape[1]))
     items = vectors[ARMS[KINDS[ARMS] == 2]].mean(axis=0) - vectors[ARMS[KINDS[ARMS] != 2]].mean(axis=0)
     contrast, found = np.append(np.kron(items, visitors[2]), 0), effect["kind=2", "segment=2"]
-    fitted = fit(model_file.load(tmp_path / "model.avro"))
+    fitted = fit(ModelStore(tmp_path / "model.avro").load())
     margin = t.ppf(0.975, fitted.shared.freedom) * fitted.noise * (contrast @ covariance @ contrast) ** 0.5
     assert found["value"] == pytest.approx(contrast @ covariance @ rows.T @ REWARDS)
     assert found["high"] - found["value"] == pytest.approx(margin)

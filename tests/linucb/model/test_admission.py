@@ -25,7 +25,7 @@ def test_an_idle_arm_gives_up_its_room():
 
 
 def test_a_bandit_refuses_one_arm_too_many_and_goes_on(monkeypatch):
-    for module in ("policies.online", "core.model"):
+    for module in ("model.online", "model.model"):
         monkeypatch.setattr(f"linucb.{module}.MAX_ARMS", 2)
     bandit = Bandit(1)
     for arm in "aba":

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from linucb import Bandit, compiling, model_file
+from linucb import Bandit, compiling
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.online import OnlineModel
 from tests.reference import JointRidge, assert_close
@@ -47,7 +48,7 @@ def interpreted():
 
 
 def opened(folder, settings, **options):
-    model_file.save(Model(settings), folder / "model.avro")
+    ModelStore(folder / "model.avro").save(Model(settings))
     bandit = Bandit.load(folder / "model.avro", **options)
     bandit.warm_up()
     return bandit

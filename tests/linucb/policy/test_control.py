@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from linucb import BadRecord, Bandit, UsageError, model_file
+from linucb import BadRecord, Bandit, UsageError
+from linucb.io.store import ModelStore
 from tests.support import attempt, linucb, read_jsonl, write_jsonl
 
 IDS = [f"e{number}" for number in range(3000)]
@@ -68,8 +69,8 @@ def test_wrong_options_are_refused(options):
 
 def test_score_and_bandit_agree_and_neither_shows_a_retired_arm(tmp_path):
     trained().save(path := tmp_path / "model.avro")
-    model = model_file.load(path)
-    model_file.save(model.under(replace(model.settings, retired=("b",))), path)
+    model = ModelStore(path).load()
+    ModelStore(path).save(model.under(replace(model.settings, retired=("b",))))
     requests = [
         {"event_id": name, "context": [1], "candidates": ["b", "a", "c"], "user": number % 30 or None}
         for number, name in enumerate(IDS[:90])

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from linucb import Bandit, model_file
+from linucb import Bandit
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from tests.support import attempt, linucb
 
@@ -30,7 +31,7 @@ CANDIDATES = [{"arm": "a", "price": 25}, {"arm": "b", "price": 17.5}]
 
 
 def trained(path, kind, **options):
-    model_file.save(Model(MODELS[kind]), path)
+    ModelStore(path).save(Model(MODELS[kind]))
     bandit, random = Bandit.load(path, **options), np.random.default_rng(0)
     for turn in range(60):
         visitor = {

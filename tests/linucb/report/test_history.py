@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from linucb import Bandit, model_file
+from linucb import Bandit
+from linucb.io.store import ModelStore
 from linucb.report.history import Period, RewardHistory
 
 
 def model_of(bandit, folder):
     bandit.save(folder / "model.avro")
-    return model_file.load(folder / "model.avro")
+    return ModelStore(folder / "model.avro").load()
 
 
 @pytest.mark.parametrize("half_life", [None, "1h"])

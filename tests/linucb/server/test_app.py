@@ -206,7 +206,7 @@ SOUND = {DECIDE: {"context": [1, 2, 3]}, REWARD: {"event_id": "a", "reward": 1}}
         (DECIDE, {"timestamp": "noon"}, 422, "bad_timestamp"),
         (DECIDE, {"timestamp": "0001-01-01T00:00:00+05:00"}, 422, "bad_timestamp"),
         (DECIDE, {"weight": -1}, 422, "negative_weight"),
-        (DECIDE, {"Weight ": 1}, 422, "bad_fields"),
+        (DECIDE, {"Control_By": "x"}, 422, "bad_fields"),
         (DECIDE, {"catalogue_version": "x"}, 422, "bad_fields"),
         (DECIDE, {"control_share": 0.5}, 422, "bad_fields"),
         (DECIDE, {"shared_context": [1]}, 422, "bad_fields"),

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from linucb.data.requests import Requests
+from linucb.policy.scorer import Scorer
 from tests.reference import shuffled
 from tests.support import attempt, linucb, random_events, shared, write_jsonl
 
@@ -115,5 +117,10 @@ def test_one_call_for_each_row_matches_what_blocks_of_rows_do(tmp_path, monkeypa
         *options,
     )
     singly = linucb(*words)
-    monkeypatch.setattr("linucb.evaluation.replay._WORTH_A_BLOCK", 0)
+
+    def as_a_block(scorer, request, name):
+        block = Requests.of([request], [name], scorer.posterior.arms.stride)
+        return scorer.choose(block).decision(0, name, 0.0, {})
+
+    monkeypatch.setattr(Scorer, "choose_one", as_a_block)
     assert linucb(*words) == singly and singly[0]["alpha"] == "auto"

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from linucb import Bandit, model_file
+from linucb import Bandit
 from linucb.evaluation.uncertainty import fit
+from linucb.io.store import ModelStore
 from tests.support import attempt, explicit_ridge, linucb, random_events, write_jsonl
 
 MARKUP = [
@@ -141,7 +142,7 @@ def test_intervals_and_ellipses_hold_the_true_coefficients(tmp_path):
     thetas, arms = random.normal(size=(400, 2)), np.arange(40_000) % 400
     contexts = random.normal(size=(40_000, 2)) @ [[1, 0.8], [0, 0.6]]
     rewards = (thetas[arms] * contexts).sum(axis=1) + random.normal(scale=3, size=40_000)
-    found = fit(model_file.load(saved(tmp_path, arms, contexts, rewards))).arms
+    found = fit(ModelStore(saved(tmp_path, arms, contexts, rewards)).load()).arms
     within = [np.abs(own.values - thetas[int(arm)]) <= own.margins for arm, own in found.items()]
     ellipses = {int(arm): own.ellipse([0, 1]) for arm, own in found.items()}
     inside = [

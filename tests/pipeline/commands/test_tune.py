@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from linucb import Bandit, model_file
+from linucb import Bandit
+from linucb.io.store import ModelStore
 from tests.support import attempt, explicit_ridge, linucb, random_events, write_jsonl
 
 HOUR = 3600
@@ -35,7 +36,7 @@ def forward_error(events, ridge=1.0, half_life=None, kept=slice(None)):
 def trained(result):
     program, *words = shlex.split(result["command"])
     assert program == "linucb" and linucb(*words)["learned"] == result["events"]
-    return model_file.load("tuned.avro").settings
+    return ModelStore("tuned.avro").load().settings
 
 
 @pytest.fixture(autouse=True)

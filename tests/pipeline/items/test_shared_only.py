@@ -150,7 +150,7 @@ def test_the_file_does_not_grow_with_the_items():
     for distinct in (10, 2000):
         bandit = Bandit(D, shared_only=True)
         bandit.learn_many([f"sku{i % distinct}" for i in range(2000)], [{"age": "old"}] * 2000, np.ones(2000))
-        sizes.append(len(model_file.to_bytes(bandit._online.model())))
+        sizes.append(len(model_file.to_bytes(bandit._state.online.model())))
     assert sizes[0] == sizes[1]
 
 

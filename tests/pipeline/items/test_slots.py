@@ -88,7 +88,7 @@ def test_the_top_slot_does_not_flatter_an_arm_of_an_ordinary_model(tmp_path):
     assert Bandit.load(tmp_path / "m.avro", 0).choose([1]).arm == "good"
 
     linucb("train", tmp_path / "log.jsonl", "--model", tmp_path / "m.avro")
-    assert inspected(tmp_path / "m.avro")["format"] == 1
+    assert "beta" not in inspected(tmp_path / "m.avro")
     own = Bandit(1)
     for row in rows:
         own.learn(row["arm"], [1], row["reward"], slot=row["slot"])

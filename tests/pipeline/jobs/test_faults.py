@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import apache_beam as beam
 import fastavro
 import pytest
 
@@ -78,7 +79,7 @@ def test_a_disk_that_is_full_or_read_only(tmp_path):
     "line", [f"{TRAIN} --rejected", "train e.jsonl --model", SCORE.removesuffix(" d.csv")]
 )
 def test_an_unwritable_output_is_refused_before_the_work(monkeypatch, line):
-    monkeypatch.setattr(batch.BatchJob, "run", None)
+    monkeypatch.setattr(beam.Pipeline, "run", None)
     assert_refused(f"{line} d.csv/new.jsonl", 1, "d.csv is not a folder")
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from linucb import Bandit, LinUCBError, Snapshot
+from linucb import Bandit, LinUCBError
+from linucb.model.learner import Learner
 from tests.streaming import decisions_in, drop, events_in, stream
 from tests.support import assert_is_ridge, attempt, inspected, linucb, random_events, read_jsonl, write_jsonl
 
@@ -189,8 +190,8 @@ def test_a_parquet_backlog_joins_in_event_time_and_closes_a_slot_at_a_time(
 
 def test_joins_that_close_together_visit_each_arm_once(tmp_path, model, learning, monkeypatch):
     monkeypatch.setattr("linucb.join.open_joins._PIECE_BYTES", 2**12)
-    step, visits = Snapshot.step, []
-    monkeypatch.setattr(Snapshot, "step", lambda *args: visits.append(len(args[1])) or step(*args))
+    step, visits = Learner.step, []
+    monkeypatch.setattr(Learner, "step", lambda *args: visits.append(len(args[2])) or step(*args))
     events = [event | {"timestamp": 5, "reward": 0} for event in random_events(100, arms="ab")]
     drop(tmp_path / "events" / "0.jsonl", events)
     with stream(*learning, "--rewards", tmp_path / "rewards", "--reward-wait", "1m") as running:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from linucb import model_file
+from linucb.io.store import ModelStore
 from tests.files import write
 from tests.streaming import append, drop, events_in, stream
 from tests.support import assert_is_ridge, inspected, linucb, random_events, read_jsonl
@@ -146,7 +146,7 @@ def test_logs_that_roll_over_and_age_out_leave_the_model_file_no_larger(folder, 
                 append(folder / f"{place // 5}.jsonl", [EVENTS[place]])
             running.counted(learned=first + 20, read=first + 20)
             running.until(lambda: events_in(model) == first + 20)  # noqa: B023
-            listed.append(len(model_file.load(model).inputs))
+            listed.append(len(ModelStore(model).load().inputs))
             for log in folder.iterdir():
                 log.unlink()
             for _ in range(2):  # once to see that they have gone, and once for that to be long ago

@@ -20,6 +20,7 @@ from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
 from linucb.data.requests import Candidates, FreshIds, Request, Requests, fresh_id
 from linucb.data.times import NO_TIME, SECOND, Duration, as_duration, as_record_time, now
 from linucb.data.values import (
+    MAPPING,
     Features,
     as_arm,
     as_candidates,
@@ -213,8 +214,9 @@ class Bandit:
             record, seconds, key = {"context": vector}, time(), None
             request: Any = vector, None, None
             if candidates is not None:
-                record["candidates"] = candidates.copy()
-                request = vector, *state.reader.candidates(record["candidates"])[:2]
+                record["candidates"] = candidates = candidates.copy()
+                names, items, _ = state.reader.candidates(candidates)
+                request = vector, names, items
         else:
             reader = state.reader
             record = as_record(
@@ -229,7 +231,8 @@ class Bandit:
             event_id = reader.field(spelled, "event_id") if event_id is None else event_id
             timestamp = reader.field(spelled, "timestamp") if timestamp is None else timestamp
             seconds = time() if timestamp is None else as_record_time(timestamp) / SECOND
-            slots = slots or self._slots_asked(reader, spelled)
+            if self._slots and not slots:
+                slots = self._slots_asked(reader, spelled)
             key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
             request = reader.request(spelled)
         name = (event_id is not None and as_text(event_id, "event_id")) or fresh_id()
@@ -361,12 +364,13 @@ class Bandit:
         state, slots = self._state, 1
         name = arm if type(arm) is str and arm else as_arm(arm)
         vector = plain_numbers(context, state.plain_shape) if shared_context is slot is None else None
+        if vector is None and slot is None and type(context) is type(shared_context) is np.ndarray:
+            vector = state.reader.vectors(context, shared_context)
         if vector is None:
             state = self._current() if self._catalogue else state
             context = as_row(state.reader.encoder, context)
-            record = (
-                dict(state.reader.spelled(context)) if isinstance(context, Mapping) else {"context": context}
-            )
+            is_record = type(context) is not np.ndarray and isinstance(context, MAPPING)
+            record = dict(state.reader.spelled(context)) if is_record else {"context": context}
             if shared_context is not None:
                 record["shared_context"] = as_row(None, shared_context)
             if arm_features is not None:
@@ -392,9 +396,7 @@ class Bandit:
     ) -> tuple[list[Floats], int]:
         """The events' contexts, and for how many slots the model must have positions to take them."""
         reader, items = state.reader, state.online.catalogue.items if state.online.catalogue else {}
-        contexts = [
-            reader.event(record, arm, items.get(arm)) for arm, record in zip(arms, records, strict=True)
-        ]
+        contexts = list(map(reader.event, records, arms, map(items.get, arms)))
         places = list(map(reader.slot, records, arms)) if slot is None else [as_slot(slot)]
         if not any(places):
             return contexts, 1

@@ -78,7 +78,8 @@ class Kernel:
 
     def _interpreted(self, arguments: tuple[Any, ...]) -> Any:
         with np.errstate(all="ignore"):
-            return _linked(self._function, self._replacements, False)(*arguments)
+            result = _linked(self._function, self._replacements, False)(*arguments)
+        return tuple(map(_blank, result)) if type(result) is tuple else result
 
     def _interpret(self, *arguments: Any) -> Any:
         start = perf_counter()
@@ -135,7 +136,11 @@ def _linked(function: Any, replacements: Replacements, compiled: bool) -> Any:
 def _dispatcher(function: Any, replacements: Replacements) -> Any:
     import numba
 
-    options = _OPTIONS | {"fastmath": _loops[function].fastmath, "no_cpython_wrapper": True}
+    options = _OPTIONS | {
+        "fastmath": _loops[function].fastmath,
+        "no_cpython_wrapper": True,
+        "forceinline": True,
+    }
     return numba.njit(**options)(_linked(function, replacements, True))
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linucb.evaluation.evidence import Evidence
-from linucb.evaluation.overlap import Overlap
+from linucb.evaluation.evidence import Evidence, Overlap
 from linucb.evaluation.sums import Outcomes, Sums
 from linucb.evaluation.verdict import judge
 

@@ -11,9 +11,8 @@ import polars as pl
 
 from linucb.data.decisions import Choices, Rating
 from linucb.data.events import Events
-from linucb.data.rejected import Rejected
 from linucb.data.requests import Candidates, FreshIds, Requests
-from linucb.data.tally import Tally
+from linucb.data.tally import Rejected, Tally
 from linucb.io.formats.json_columns import JsonRecords
 from linucb.io.formats.table import Table
 from linucb.io.kinds import Logged

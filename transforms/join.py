@@ -10,8 +10,7 @@ from linucb.data.arrays import groups
 from linucb.data.events import Events, hash_ids
 from linucb.data.times import END_OF_TIME, NO_TIME, Duration, as_duration
 from linucb.errors import UsageError
-from linucb.join.batch import join_batch
-from linucb.join.carried import Carried
+from linucb.join.batch import Carried, join_batch
 from linucb.join.rules import DEFAULT_WAIT, JoinRules, Rewards
 from linucb.model.revisions import UNREVISED, Revisions
 from transforms._compat import lean_flat_map

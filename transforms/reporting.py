@@ -9,8 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from linucb.data.rejected import Rejected
-from linucb.data.tally import Tally
+from linucb.data.tally import Rejected, Tally
 from transforms.per_process import OnePerProcess
 
 REJECTED, TALLY = "rejected", "tally"

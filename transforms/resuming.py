@@ -7,7 +7,7 @@ import apache_beam as beam
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
 from linucb.io.store import ModelStore
-from linucb.join.carried import Carried
+from linucb.join.batch import Carried
 from linucb.model.model import Model
 from linucb.model.reward_rate import WARNING_RATIO, RewardSums, collapse
 from transforms.base import PCollection, Stage, side

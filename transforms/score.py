@@ -9,7 +9,7 @@ import numpy as np
 from apache_beam.coders import BytesCoder, StrUtf8Coder
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.errors import UsageError
 from linucb.features.settings import Catalogue, Settings
 from linucb.io.catalogue import CatalogueFile

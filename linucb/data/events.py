@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, groups, texts
 from linucb.data.block import Block
 from linucb.data.limits import MAX_MAGNITUDE
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME, format_time
 from linucb.data.values import as_arm, as_number, as_vector, as_weight
 from linucb.errors import BadRecord, UsageError

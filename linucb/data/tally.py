@@ -1,14 +1,35 @@
-"""What a run counts. Every stage, reader and stream reports in this one form."""
+"""What a run counts, and the records that it sets aside. Every stage reports in this one form."""
 
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, NamedTuple, Self
 
-from linucb.data.rejected import EXPECTED_REASONS, Rejected
+import orjson
+
+from linucb.data.decisions import jsonable
 from linucb.data.values import TOTAL_WORDS
 from linucb.errors import LinUCBError
+
+# These happen in any healthy log, so they have counts of their own and no limit.
+EXPECTED_REASONS = {
+    "late_reward": "rewards_late",
+    "unmatched_reward": "rewards_unmatched",
+    "not_activated": "not_activated",
+    "not_an_event": "not_events",
+}
+
+
+class Rejected(NamedTuple):
+    reason: str  # a stable code
+    message: str
+    source: str  # the file and line, or the record's position
+    record: Any  # its fields, or its text where it has none
+
+    def to_line(self) -> bytes:
+        return orjson.dumps(jsonable(self._asdict()), option=orjson.OPT_APPEND_NEWLINE)
+
 
 # Fewer rewards than this may all be strays; this many with no match mean that the ids are of two kinds.
 _ENOUGH_STRAYS = 20

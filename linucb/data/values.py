@@ -20,7 +20,7 @@ from linucb.errors import BadRecord
 Features = Mapping[str, Any]  # of one item, as they came
 UNNAMED = "unnamed_"  # with its number, the name of a column whose header cell is empty
 ROW_NUMBERS = (UNNAMED, "Unnamed: ", "__index_level_")  # as pandas and R leave them
-_OBJECT = dict, Mapping  # asking for a dict first is several times as fast
+MAPPING = dict, Mapping  # asking for a dict first is several times as fast
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
 # How databases, R, pandas and spreadsheets write that there is no value.
 NULL_WORDS = frozenset(["\\n", "null", "(null)", "na", "n/a", "#n/a", "<na>", "nan", "none"])
@@ -30,7 +30,7 @@ _UNCHANGING = frozenset([str, int, float, bool, type(None)])
 _FLOAT = np.dtype(np.float64)
 # A float's high byte shows that it is finite and below 4e43, for a fraction of the cost of any NumPy call.
 _HIGH_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
-_MODEST = bytes(byte for byte in range(256) if byte & 0x7F <= 0x48)
+_MODEST_AS_ASCII = bytes(0 if byte & 0x7F <= 0x48 else 0xFF for byte in range(256))
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), "true") | dict.fromkeys(("false", "f", "0"), "false")
 
 
@@ -54,7 +54,7 @@ def nested_value(record: Mapping[str, Any], name: str) -> Any:
     """The field of that name. `device.category` may also be the `category` of the object `device`."""
     value, dot = record.get(name), name.find(".")
     while value is None and dot > 0:
-        if isinstance(inner := _in_any_case(record, name[:dot]), _OBJECT):
+        if isinstance(inner := _in_any_case(record, name[:dot]), MAPPING):
             value = _in_any_case(inner, rest := name[dot + 1 :])
             value = nested_value(inner, rest) if value is None else value
         dot = name.find(".", dot + 1)
@@ -168,9 +168,9 @@ def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
     """A new array, where the value is at a glance sound numbers of that shape."""
     try:
         if type(value) is np.ndarray:
-            if value.shape != shape or value.dtype.kind not in "fiub":
+            if value.shape != shape or not (value.dtype is _FLOAT or value.dtype.kind in "fiub"):
                 return None
-            numbers = value.astype(_FLOAT, "C")
+            numbers = value.copy() if value.dtype is _FLOAT else value.astype(_FLOAT, "C")
         elif type(value) not in (list, tuple) or len(value) != shape[0]:
             return None
         elif len(shape) == 1:
@@ -186,7 +186,9 @@ def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
             numbers = np.frombuffer(flat).reshape(shape)
     except (TypeError, ValueError, OverflowError):
         return None
-    return None if numbers.tobytes()[_HIGH_BYTES].translate(None, _MODEST) else numbers
+    if len(shape) > 1:
+        return numbers if np.vdot(numbers, numbers) <= MAX_MAGNITUDE**2 else None
+    return numbers if numbers.tobytes()[_HIGH_BYTES].translate(_MODEST_AS_ASCII).isascii() else None
 
 
 def as_vector(value: object, field: str, length: int, gap: float | None = None) -> Floats:
@@ -202,7 +204,7 @@ def as_candidates(value: object) -> list[str]:
     """Their names. A candidate is a name, or an object with its name as `arm`."""
     if type(value) is list and set(map(type, value)) == {str} and all(value):
         return value
-    listed = (item.get("arm") if isinstance(item, _OBJECT) else item for item in as_list(value, "candidates"))
+    listed = (item.get("arm") if isinstance(item, MAPPING) else item for item in as_list(value, "candidates"))
     names = [as_text(name, "a candidate") for name in listed]
     if not names:
         raise BadRecord("no_candidates", "the list of candidates is empty")
@@ -267,11 +269,13 @@ def copied(value: Any) -> Any:
     """A decision keeps its request, and the caller may go on to change what it passed."""
     if type(value) in _UNCHANGING:
         return value
+    if type(value) is np.ndarray:
+        return value.copy()
     if type(value) is dict and _UNCHANGING.issuperset(map(type, value.values())):
         return value.copy()
     if isinstance(value, list | tuple):
         return list(value) if _UNCHANGING.issuperset(map(type, value)) else [copied(item) for item in value]
-    if isinstance(value, _OBJECT):
+    if isinstance(value, MAPPING):
         return {name: copied(item) for name, item in value.items()}
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         return np.asarray(value).copy()

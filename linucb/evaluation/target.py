@@ -13,8 +13,7 @@ from linucb.data.events import Events
 from linucb.data.limits import MAX_MAGNITUDE, TIE
 from linucb.data.requests import Requests
 from linucb.data.times import NO_TIME
-from linucb.evaluation.evidence import Evidence
-from linucb.evaluation.overlap import Memory
+from linucb.evaluation.evidence import Evidence, Memory
 from linucb.evaluation.sums import Outcomes, Pages, Sums
 from linucb.features.settings import Catalogue
 from linucb.model.learner import SHARED, learner_of

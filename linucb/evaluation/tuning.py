@@ -19,8 +19,7 @@ from linucb.evaluation.ablation import Feature, features_of, without
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.evaluation.forward import greedy_weights, period_starts, predictions
 from linucb.evaluation.intervals import Estimate, Moments, ratio_interval
-from linucb.evaluation.replay import replay
-from linucb.evaluation.uniformity import uniform_rows
+from linucb.evaluation.replay import replay, uniform_rows
 from linucb.evaluation.verdict import BETTER, CANNOT_TELL, WORSE, side
 from linucb.policy.policy import Alpha, LinUCB
 

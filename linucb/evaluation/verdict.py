@@ -7,9 +7,8 @@ from typing import Any
 
 from linucb.data.times import NO_TIME, format_time
 from linucb.evaluation.estimators import Estimators
-from linucb.evaluation.evidence import Evidence
+from linucb.evaluation.evidence import Evidence, Overlap
 from linucb.evaluation.intervals import Estimate
-from linucb.evaluation.overlap import Overlap
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 

@@ -35,6 +35,7 @@ from linucb.data.values import (
     is_missing,
     nested_value,
     plain_name,
+    plain_numbers,
 )
 from linucb.errors import BadRecord
 from linucb.features.encoder import Encoder
@@ -129,6 +130,7 @@ class RecordEncoder:
         self.width = self.encoder.dimension  # of a request's context
         self.wanted = [*wanted_fields(settings), *wanted]
         self._plans, self._candidates = _Memo(), _Memo()
+        self._last_names: tuple[list[str] | None, list[str]] = None, []  # as listed, and each once
 
     def _plan(self, record: Record) -> tuple[dict[Any, str], bool]:
         """The fields to respell, and whether it is a decision."""
@@ -145,7 +147,7 @@ class RecordEncoder:
         """A standard field, by its own name or else by the one that the model remembers."""
         if (value := record.get(name)) is None and name in self.settings.columns:
             value = self.own_field(record, self.settings.columns[name])
-        return None if is_missing(value) else value
+        return None if value is None or is_missing(value) else value
 
     def own_field(self, record: Record, name: str) -> Any:
         return nested_value(self.own_fields(record), name)
@@ -180,8 +182,14 @@ class RecordEncoder:
 
         A list of objects is filled with copies of them, for its decision to keep.
         """
-        if type(listed) is list and set(map(type, listed)) == {str}:
-            return list(dict.fromkeys(listed if all(listed) else as_candidates(listed))), None, ()
+        if type(listed) is list:
+            last, names = self._last_names
+            if listed == last:
+                return names, None, ()
+            if set(map(type, listed)) == {str}:
+                names = list(dict.fromkeys(as_candidates(listed)))
+                self._last_names = listed.copy(), names
+                return names, None, ()
         arms, items, given = zip(*self._read_candidates(as_list(listed, "candidates")), strict=True)
         if type(listed) is list:
             listed[:] = given
@@ -222,7 +230,7 @@ class RecordEncoder:
         """`names` are the candidates as listed, and `given` is what `candidates` gives for them."""
         encoder, vectors = self.encoder, {}
         for field, plural in PER_CANDIDATE.items():
-            if not is_missing(value := record.get(plural)):
+            if plural in record and not is_missing(value := record[plural]):
                 vectors[field] = as_candidate_vectors(
                     value, plural, names, encoder.length_of(field), encoder.gap
                 )
@@ -232,6 +240,14 @@ class RecordEncoder:
         if vectors:
             return encoder.encode(_RecordSource(record, encoder.gap, vectors), len(names or ())).ravel()
         return self._context(record)
+
+    def vectors(self, *vectors: Any) -> Floats | None:
+        """The context, where the model reads no more than these vectors and they are plainly sound."""
+        terms = self.encoder.terms
+        if len(terms) != len(vectors) or len(self.encoder.vectors) != len(vectors):
+            return None
+        parts = [plain_numbers(vector, (term.size,)) for vector, term in zip(vectors, terms, strict=True)]
+        return None if any(part is None for part in parts) else self.encoder.finish(np.concatenate(parts))  # type: ignore[arg-type]
 
     def item_columns(self, features: Any) -> dict[str, Any]:
         """Those of a candidate's features that stand in for its request's columns."""
@@ -254,7 +270,7 @@ class RecordEncoder:
 
     def slot(self, record: Record, arm: str) -> int:
         """Where on its page the arm was shown, by the record's `slots` or, with positions, its `slot`."""
-        if is_page(page := record.get("slots")):
+        if (page := record.get("slots")) is not None and is_page(page):
             return slot_on_page(page, arm)[0]
         flat = self.encoder.positions and "slot" not in self.encoder.columns
         return as_slot(record["slot"]) if flat and not is_missing(record.get("slot")) else 0
@@ -262,7 +278,7 @@ class RecordEncoder:
     def event(self, record: Record, arm: str, known: Features | None = None) -> Floats:
         """The context of the arm that was shown, as for the top slot. A catalogue may have `known` it."""
         record = self.own_fields(record)
-        if all(is_missing(record.get(plural)) for plural in PER_CANDIDATE.values()):
+        if all(map(is_missing, map(record.get, PER_CANDIDATE.values()))):
             if self.encoder.columns and (features := listed_features(record.get("candidates"), arm)):
                 record = {**record, **self.item_columns(features)}
             return self._context(record)

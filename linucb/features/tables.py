@@ -12,7 +12,7 @@ import numpy as np
 from linucb.data.arrays import Floats, factorize
 from linucb.data.events import checked_matrix, unusable_rows
 from linucb.data.fields import KEPT_PREFIX, PER_CANDIDATE, are_decisions, respellings
-from linucb.data.values import as_feature, as_text, as_vector, copied, is_missing, plain_name
+from linucb.data.values import MAPPING, as_feature, as_text, as_vector, copied, is_missing, plain_name
 from linucb.errors import BadRecord, UsageError
 from linucb.features.encoder import Encoder
 from linucb.features.records import Record, RecordEncoder
@@ -116,7 +116,7 @@ def as_row(encoder: Encoder | None, value: Any) -> Any:
 def as_items(value: Any) -> Any:
     """Candidates: a column of names, or a table with their names as `arm`. A list is a new one."""
     if type(value) in _ORDINARY:
-        return list(value) if isinstance(value, list | tuple) else value
+        return list(value) if type(value) in (list, tuple) else value
     if labels := _labels(value):
         return list(_TableRows(value, labels))
     return value.tolist() if isinstance(value, np.ndarray) and value.ndim else copied(listed(value))
@@ -124,17 +124,20 @@ def as_items(value: Any) -> Any:
 
 def as_record(encoder: Encoder, context: Any, candidates: Any = None, **vectors: Any) -> dict[str, Any]:
     """A copy of the call's arguments as one record. Its candidates are still the caller's own objects."""
-    context = as_row(encoder, context)
-    if not isinstance(context, dict | Mapping):
-        context = {} if context is None else {"context": context}
-    record = {
-        name: as_items(value) if name == "candidates" else copied(value) for name, value in context.items()
-    }
+    record: dict[str, Any] = {}
+    if type(context := as_row(encoder, context)) is np.ndarray:
+        record["context"] = context.copy()
+    elif isinstance(context, MAPPING):
+        listed = context.get("candidates")
+        record = copied(context if listed is None else {**context, "candidates": None})
+        candidates = listed if candidates is None else candidates
+    elif context is not None:
+        record["context"] = copied(context)
     if candidates is not None:
         record["candidates"] = as_items(candidates)
     for field, value in vectors.items():
         if value is not None:
-            record[field] = copied(as_row(None, value) if field in PER_CANDIDATE else as_rows(None, value))
+            record[field] = copied((as_row if field in PER_CANDIDATE else as_rows)(None, value))
     return record
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from linucb.data.rejected import EXPECTED_REASONS
+from linucb.data.tally import EXPECTED_REASONS
 from linucb.data.times import END_OF_TIME
 from linucb.errors import LinUCBError
 from linucb.io.formats import avro, csv, dsjson, jsonl, parquet, text

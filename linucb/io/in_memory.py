@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from linucb.data.events import Events
-from linucb.data.rejected import Rejected
 from linucb.data.requests import ENTRY, FreshIds, Request, Requests
-from linucb.data.tally import Tally
+from linucb.data.tally import Rejected, Tally
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.features.records import CrossEncoder, record_encoder
 from linucb.features.settings import Catalogue, Settings

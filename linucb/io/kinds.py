@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from linucb.data.arrays import Bools, Floats, Texts, factorize, groups, texts
 from linucb.data.events import Events
 from linucb.data.fields import place_among
+from linucb.data.inputs import Input
 from linucb.data.requests import FreshIds, Requests
 from linucb.data.times import NO_TIME, now
 from linucb.errors import BadRecord
@@ -223,3 +224,35 @@ class RequestKind(Kind):
 
     def warnings(self, sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
         return warnings.request_warnings(sample, settings, reading)
+
+
+class Baseline(NamedTuple):
+    kind: ChoiceKind
+    settings: Settings
+    inputs: frozenset[Input]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedKind(ChoiceKind):
+    """Its blocks are two `Logged` of the same rows: a record that either model cannot use is rejected."""
+
+    inputs: frozenset[Input]  # that the first model has learned
+    baseline: Baseline
+
+    def block(self, parser: Parser, split: Split) -> Any:
+        kind, settings, inputs = self.baseline
+        table = parser.table.source if isinstance(parser.table, SlotTable) else parser.table
+        assert table is not None
+        settings = replace(settings, columns=parser.settings.columns)
+        other = kind.parser(table, settings, parser.reading, strict=parser.strict)
+        second = kind.block(other, _learned_by(split, inputs))
+        for row, fault in other.faults.items():
+            parser.fail(row, fault)
+        first = super().block(parser, _learned_by(split, self.inputs))
+        rows = np.flatnonzero(parser.live[other.live])
+        events = replace(first.events, contexts=second.events.contexts[rows])
+        return first, Logged(events, second.requests.take(rows), second.trained[rows], first.versions)
+
+
+def _learned_by(split: Split, inputs: frozenset[Input]) -> Split:
+    return replace(split, trained=tuple(known for known in split.trained if known in inputs))

@@ -14,7 +14,7 @@ from linucb.data.fields import DECIDED_FIELDS
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.formats import csv
-from linucb.io.formats.dialect import delimiter_of
+from linucb.io.formats.csv import delimiter_of
 from linucb.io.formats.table import cell_text
 from linucb.io.listing import KNOWN_EXTENSIONS, extension, format_of, is_gzipped
 

@@ -26,7 +26,7 @@ from linucb.data.times import END_OF_TIME
 from linucb.errors import LinUCBError
 from linucb.io import files
 from linucb.io.formats import text
-from linucb.io.formats.dialect import sniffed
+from linucb.io.formats.csv import sniffed
 from linucb.io.formats.split import Split, Window, opened
 from linucb.io.formats.table import Table
 from linucb.io.listing import JSON_FORMATS, TEXT_FORMATS, format_of, is_gzipped

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from linucb.data.inputs import Input
-from linucb.data.rejected import EXPECTED_REASONS, Rejected
-from linucb.data.tally import Tally
+from linucb.data.tally import EXPECTED_REASONS, Rejected, Tally
 from linucb.errors import LinUCBError
 from linucb.features.records import CrossEncoder, record_encoder
 from linucb.features.settings import Settings
@@ -24,8 +23,7 @@ from linucb.io.kinds import EventKind, Kind, RequestKind, RewardKind
 from linucb.io.listing import Paths, format_of, list_files
 from linucb.io.options import Reading
 from linucb.io.parsing.fields import Fields
-from linucb.io.parsing.ids import look_alike
-from linucb.io.parsing.parser import Parser
+from linucb.io.parsing.parser import Parser, look_alike
 from linucb.io.parsing.schema import check_named
 
 EVENTS, REWARDS, REQUESTS = "events", "rewards", "requests"

@@ -14,7 +14,7 @@ import numpy as np
 from linucb.data import packing
 from linucb.data.arrays import Ints, among, groups, texts
 from linucb.data.events import Events, hash_ids
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss, dismiss_unmatched, late_message, match
 from linucb.model.revisions import UNREVISED, Revisions

@@ -12,7 +12,7 @@ from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, texts
 from linucb.data.block import Block
 from linucb.data.events import Events
 from linucb.data.limits import MAX_MAGNITUDE
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME, format_duration, format_time
 from linucb.errors import UsageError
 from linucb.join.copies import as_shown

@@ -4,7 +4,7 @@ import numpy as np
 
 from linucb.data.events import Events
 from linucb.data.limits import MAX_ARMS
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import NO_TIME, now
 
 _FULL = (

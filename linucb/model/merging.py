@@ -12,7 +12,7 @@ from linucb.data.times import NO_TIME, format_duration, format_time
 from linucb.errors import UsageError
 from linucb.features.settings import Items, Settings
 from linucb.features.terms.constants import Positions
-from linucb.join.carried import Carried
+from linucb.join.batch import Carried
 from linucb.model.learner import learner_of
 from linucb.model.model import Model, check_arm_count
 from linucb.model.snapshot import Snapshot

@@ -12,7 +12,7 @@ from linucb.data.limits import MAX_ARMS
 from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
 from linucb.features.settings import Catalogue, Items, Settings
-from linucb.join.carried import Carried
+from linucb.join.batch import Carried
 from linucb.model.hybrid import Shared
 from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger, solve
@@ -42,7 +42,7 @@ def check_arm_count(count: int) -> None:
 class Model:
     """Each arm's newest snapshot, less those that have expired. It does not change once made.
 
-    `carried` holds the joins that a batch left open, as `linucb.join.carried` packs them.
+    `carried` holds the joins that a batch left open, as `linucb.join.batch` packs them.
     """
 
     def __init__(

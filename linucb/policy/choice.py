@@ -79,6 +79,14 @@ def _rate_one(arms: Arms, lineup: Lineup, k: int, x: Any, stride: int, alpha: fl
 
 
 @loop
+def _reaching(values: Floats, floor: float) -> int:
+    count = 0
+    for k in range(len(values)):
+        count += 1 if values[k] >= floor else 0
+    return count
+
+
+@loop
 def _rate(
     arms: Arms, lineup: Lineup, x: Any, stride: int, alpha: float, unit: float, keep: int, lines: Floats
 ) -> int:
@@ -89,14 +97,17 @@ def _rate(
     count, first, leaders = len(lineup.rows), 0, lines[_MERIT]
     skipping = keep < min(count, _MOST_LEADERS) and not len(lineup.item_spans)
     if skipping:
-        first = ceilings(arms, lineup.rows, lineup.positions, x, stride, alpha, lines[_CEILING])
+        first = ceilings(arms, lineup.rows, lineup.positions, x, stride, alpha, lines[_CEILING:])
         for k in range(keep):
             leaders[k] = -np.inf
+        for k in range(count):
+            lines[SCORE, k], lines[WIDTH, k] = -np.inf, -1.0
     winner, floor, best, second = UNDECIDED, -np.inf, -np.inf, -np.inf
     for turn in range(count):
         k = first if turn == 0 else turn - (turn <= first)
+        if turn == 1 and skipping and _reaching(lines[_CEILING][:count], floor) <= 1:
+            break
         if skipping and lines[_CEILING, k] < floor:
-            lines[SCORE, k], lines[WIDTH, k] = -np.inf, -1.0
             continue
         score = _rate_one(arms, lineup, k, x, stride, alpha, lines)
         if score > best:

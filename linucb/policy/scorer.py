@@ -68,7 +68,7 @@ class Scorer:
 
     def _make_room(self, count: int, top_k: int, slots: int) -> None:
         """For one request with up to `count` candidates."""
-        self._room, self._shape = count, (top_k, slots)
+        self._room, self._top_k, self._slots = count, top_k, slots
         self._scratch, self._outcome = (
             Scratch.of(count, self._rule.kind),
             Outcome.of(1, slots or 1, min(top_k, count)),
@@ -112,13 +112,15 @@ class Scorer:
             held = control.holds(control_key or event_id, self.policy.seed)
             chooser, more = self._baseline if held else TREATMENT, control.fields(held, control_key)
         count = len(names)
-        if count > self._room or (top_k, slots) != self._shape:
+        if count > self._room or top_k != self._top_k or slots != self._slots:
             self._make_room(2 * count, top_k, slots)
-        posterior.prepare(count)
+        if posterior.counts_work:
+            posterior.prepare(count)
         outcome, drawn = self._outcome, self._always_draws or chooser == ANY
         while True:
-            for slot in range(slots or 1) if drawn else ():
-                self._draws[slot] = self.policy.draw(event_id, slot)
+            if drawn:
+                for slot in range(slots or 1):
+                    self._draws[slot] = self.policy.draw(event_id, slot)
             pick, chance, score, mean, width = self._kernel.run(
                 posterior.arms,
                 self._rule,
@@ -141,12 +143,9 @@ class Scorer:
         if slots or posterior.catalogue:
             page = _page(names, outcome.picks[0].tolist()[: min(slots, count)], outcome.chances[0].tolist())
             more = self._item_fields(more, names[pick], page)
-        numbers = (
-            (chance, score, mean, width) if type(score) is float else map(float, (chance, score, mean, width))
-        )
-        return _new_tuple(
-            Decision, (names[pick], *numbers, event_id, seconds, posterior.events, record, ranking, more)
-        )
+        version = posterior.events
+        fields = names[pick], chance, score, mean, width, event_id, seconds, version, record, ranking, more
+        return _new_tuple(Decision, fields)
 
     def ratings(self, request: Request) -> dict[str, Rating]:
         """Of every candidate that is on offer, in order of name."""

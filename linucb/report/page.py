@@ -12,9 +12,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from linucb.evaluation import health
-from linucb.evaluation.contrasts import Contrasts
 from linucb.evaluation.lift import Lift
-from linucb.evaluation.uncertainty import Coefficients, fit
+from linucb.evaluation.uncertainty import Coefficients, Contrasts, fit
 from linucb.model.model import Model
 from linucb.report.charts import Chart, chart, timeline
 from linucb.report.description import facts_of, mean_reward

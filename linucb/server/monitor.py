@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from linucb.data.rejected import EXPECTED_REASONS
+from linucb.data.tally import EXPECTED_REASONS
 from linucb.errors import LinUCBError
 from linucb.io import storage
 from linucb.io.store import ModelStore

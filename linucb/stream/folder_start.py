@@ -14,7 +14,7 @@ from linucb.io import files
 from linucb.io.formats.table import Table
 from linucb.io.kinds import EventKind
 from linucb.io.options import Reading, Training
-from linucb.io.parsing.ids import respelled
+from linucb.io.parsing.parser import respelled
 from linucb.io.parsing.resumed import changes
 from linucb.io.parsing.schema import NeedsRecords, check_named, infer_settings
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader

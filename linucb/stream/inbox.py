@@ -11,8 +11,7 @@ from functools import lru_cache
 from typing import Any, cast
 
 from linucb.data.inputs import Input
-from linucb.data.rejected import Rejected
-from linucb.data.tally import Tally
+from linucb.data.tally import Rejected, Tally
 from linucb.data.times import END_OF_TIME, NO_TIME, SECOND
 from linucb.errors import LinUCBError
 from linucb.io import files, progress

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import watchfiles
 
-from linucb.data.rejected import Rejected
-from linucb.data.tally import Tally, check_ids_match
+from linucb.data.tally import Rejected, Tally, check_ids_match
 from linucb.data.times import END_OF_TIME, NO_TIME, now
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.reader import REQUESTS, Parsed

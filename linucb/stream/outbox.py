@@ -4,7 +4,7 @@ import os
 import uuid
 from pathlib import Path
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.io.atomic import sync, writing
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.stream.checkpoint import Checkpoint

@@ -7,8 +7,7 @@ import numpy as np
 from linucb.data.tally import Tally
 from linucb.data.times import NO_TIME
 from linucb.evaluation.choice_log import ChoiceLog
-from linucb.evaluation.replay import mean_reward, replay
-from linucb.evaluation.uniformity import uniform_rows
+from linucb.evaluation.replay import mean_reward, replay, uniform_rows
 from linucb.io.in_memory import Loader, read_choices
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.experiment import compared, conclude_reading, described, progress_bar, title

@@ -5,8 +5,7 @@ from typing import Any
 
 from linucb.data.tally import Tally
 from linucb.io.catalogue import open_catalogue
-from linucb.io.kinds import ChoiceKind, Logged
-from linucb.io.paired import Baseline, PairedKind
+from linucb.io.kinds import Baseline, ChoiceKind, Logged, PairedKind
 from linucb.io.reader import Log
 from pipeline.jobs.batch import BatchJob
 from pipeline.options.judging import EvaluateOptions

@@ -18,7 +18,7 @@ from apache_beam.testing.test_stream import TestStream as Feed
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.errors import LinUCBError
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings

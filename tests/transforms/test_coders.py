@@ -6,8 +6,7 @@ import apache_beam as beam
 import pytest
 
 from linucb import Events, Snapshot, make_policy
-from linucb.data.rejected import Rejected
-from linucb.data.tally import Tally
+from linucb.data.tally import Rejected, Tally
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.kinds import RequestKind

@@ -11,7 +11,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME
 from linucb.errors import UsageError
 from linucb.io.formats.table import Table

@@ -11,7 +11,7 @@ import orjson
 import polars as pl
 from xxhash import xxh3_64_hexdigest
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.errors import BadRecord
 from linucb.io import storage
 from linucb.io.formats.json_columns import JsonRecords

@@ -16,7 +16,7 @@ from linucb.data.arrays import Ints, Texts, texts
 from linucb.data.decisions import jsonable
 from linucb.data.fields import are_decisions, request_fields, respellings
 from linucb.data.limits import MAX_COLUMNS
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import DAY, EARLIEST
 from linucb.data.values import as_text, plain_name
 from linucb.errors import LinUCBError, UsageError

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from linucb.data.limits import MAX_RECORD_BYTES
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.errors import LinUCBError
 from linucb.io.formats.split import Split, Window, opened
 from linucb.io.listing import JSON_FORMATS, TEXT_FORMATS, format_of, is_gzipped

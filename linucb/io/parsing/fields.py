@@ -16,7 +16,7 @@ import pyarrow as pa
 from linucb.data.arrays import Bools, Floats, Ints
 from linucb.data.events import unusable_rows
 from linucb.data.limits import MAX_MAGNITUDE, MAX_RECORD_BYTES
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.times import DAY, EARLIEST, NO_TIME, TIME_UNITS, as_record_time, now
 from linucb.data.values import TRUTH, as_feature, as_number, as_text, as_vector, is_missing
 from linucb.errors import BadRecord

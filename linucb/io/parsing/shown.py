@@ -9,7 +9,7 @@ import numpy as np
 
 from linucb.data.arrays import Ints
 from linucb.data.fields import DECIDED_FIELDS, KEPT_PREFIX, is_page, listed_features
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.data.values import as_arm, as_page, nested_value
 from linucb.errors import BadRecord
 from linucb.features.records import respelled

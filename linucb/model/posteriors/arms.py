@@ -107,16 +107,22 @@ def step_through(arms: Arms, waiting: Waiting, start: int, stop: int) -> bool:
     return True
 
 
-@interpreted_as(
-    lambda arms, row, x, at: (arms.thetas[row] @ (v := x[at:][: arms.stride]), arms.bounds[row] @ v**2)
-)
-def _mean_and_bound(arms: Arms, row: int, x: Floats, at: int) -> tuple[float, float]:
-    mean, bound = 0.0, 0.0
-    for j in range(np.uint64(arms.stride)):  # unsigned, so that no index is checked for counting from the end
-        value = x[np.uint64(at) + np.uint64(j)]
-        mean += arms.thetas[np.uint64(row), j] * value
-        bound += arms.bounds[np.uint64(row), j] * value * value
-    return mean, bound
+def _interpreted_bounds(arms: Arms, rows: Ints, positions: Ints, x: Floats, stride: int, out: Floats) -> None:
+    contexts = x.reshape(-1, arms.stride)[positions] if stride else x
+    out[0, : len(rows)] = (arms.thetas[rows] * contexts).sum(axis=1)
+    out[1, : len(rows)] = (arms.bounds[rows] * contexts**2).sum(axis=1)
+
+
+@interpreted_as(_interpreted_bounds)
+def _means_and_bounds(arms: Arms, rows: Ints, positions: Ints, x: Floats, stride: int, out: Floats) -> None:
+    for k in range(len(rows)):
+        # Unsigned, so that no index is checked for counting from the end.
+        row, start, mean, bound = np.uint64(rows[k]), np.uint64(positions[k] * stride), 0.0, 0.0
+        for j in range(np.uint64(arms.stride)):
+            value = x[start + np.uint64(j)]
+            mean += arms.thetas[row, j] * value
+            bound += arms.bounds[row, j] * value * value
+        out[0, k], out[1, k] = mean, bound
 
 
 # The loops from here on are those that another kind of posterior may replace.
@@ -132,13 +138,14 @@ def estimate(arms: Arms, row: int, item: Any, x: Floats) -> tuple[float, float]:
 def ceilings(
     arms: Arms, rows: Ints, positions: Ints, x: Floats, stride: int, alpha: float, out: Floats
 ) -> int:
-    """Sets a bound on each candidate's mean + α·width, at the cost of d and not d². Gives the highest."""
+    """Sets `out[0]` to a bound on each mean + α·width, at the cost of d and not d². Gives the highest."""
     reach, highest, first = common_reach(arms, len(rows), alpha), -np.inf, 0
+    _means_and_bounds(arms, rows, positions, x, stride, out)
     for k in range(len(rows)):
-        mean, bound = _mean_and_bound(arms, rows[k], x, positions[k] * stride)
-        out[k] = ceiling = mean + row_reach(arms, rows[k], reach) * np.sqrt(bound)
-        if ceiling > highest:
-            first, highest = k, ceiling
+        out[0, k] += row_reach(arms, rows[k], reach) * np.sqrt(out[1, k])
+    for k in range(len(rows)):
+        first = k if out[0, k] > highest else first
+        highest = max(highest, out[0, k])
     return first
 
 

@@ -41,6 +41,7 @@ class Posterior:
     """Holds each arm's θ and A⁻¹ in a row of `arms`, which events may step, and knows what is on offer."""
 
     loops: ClassVar[Replacements] = ()  # in place of those in `arms.py`
+    counts_work: ClassVar[bool] = False  # whether it has any use for `prepare`
     keeps_rows: ClassVar[bool] = True  # whether an arm's estimates stay as they are while its snapshot does
 
     def __init__(self, model: Model, previous: "Posterior | None", catalogue: Catalogue | None) -> None:

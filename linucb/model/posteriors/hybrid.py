@@ -109,6 +109,7 @@ class HybridPosterior(Posterior):
     """An arm's matrix has β's uncertainty folded in, so between events it is rated as a disjoint one."""
 
     loops = (disjoint.estimate, _estimate), (disjoint.common_reach, _common_reach), (disjoint.step, _step)
+    counts_work = True
     keeps_rows = False
 
     def _start(self) -> dict[str, tuple[int, ...]]:

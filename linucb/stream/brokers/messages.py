@@ -12,7 +12,7 @@ import fastavro
 import numpy as np
 import orjson
 
-from linucb.data.rejected import Rejected
+from linucb.data.tally import Rejected
 from linucb.errors import BadRecord, UsageError
 from linucb.io import storage
 from linucb.io.formats import jsonl

@@ -5,8 +5,7 @@ import polars as pl
 import pytest
 from scipy.stats import t
 
-from linucb.evaluation.contrasts import Contrasts
-from linucb.evaluation.uncertainty import fit
+from linucb.evaluation.uncertainty import Contrasts, fit
 from linucb.io.store import ModelStore
 from tests.support import linucb
 

@@ -6,8 +6,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from linucb.evaluation.evidence import Evidence
-from linucb.evaluation.overlap import Overlap
+from linucb.evaluation.evidence import Evidence, Overlap
 from linucb.evaluation.sums import Outcomes, Sums
 from linucb.evaluation.verdict import judge
 

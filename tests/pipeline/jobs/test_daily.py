@@ -89,7 +89,7 @@ def test_open_joins_follow_a_change_of_features_and_ids_that_count_from_one_each
 
 
 def test_open_joins_past_the_limit_are_told(monkeypatch):
-    monkeypatch.setattr("linucb.join.carried.CARRIED_BYTES", 200)
+    monkeypatch.setattr("linucb.join.batch.CARRIED_BYTES", 200)
     write_day(0)
     (warning,) = linucb(*line(0, "--features", "age"))["warnings"]
     assert "has room for 2 open joins" in warning

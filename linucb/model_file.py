@@ -18,6 +18,7 @@ from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.model.ledger import Ledger
 from linucb.model.model import FORMAT, Model
+from linucb.model.ranges import Ranges
 from linucb.model.snapshot import Snapshot
 
 _TRIANGLE = "upper triangle, row by row, as little-endian float64"
@@ -50,6 +51,8 @@ def write(model: Model, file: IO[bytes]) -> None:
     }
     facts |= {"rewards": settings.rewards} if settings.rewards else {}
     facts |= {"carried": _digest(model.carried)} if model.carried else {}
+    facts |= {"ranges": model.ranges.to_json()} if model.ranges else {}
+    facts |= {"alarm": model.alarm} if model.alarm else {}
     _write(file, settings, facts, (_to_record(model, arm) for arm in model.arms), model.carried)
 
 
@@ -133,7 +136,9 @@ def read(data: bytes, name: str) -> Model:
     """The model in `data`. `name` is for messages."""
     (settings, facts, carried, version), records = _whole(data, name)
     snapshots = [_from_record(record, settings) for record in records]
-    return Model(settings, snapshots, [Input(**fields) for fields in facts["inputs"]], carried, version)
+    inputs = [Input(**fields) for fields in facts["inputs"]]
+    ranges = Ranges.from_json(facts.get("ranges", {}))
+    return Model(settings, snapshots, inputs, carried, version, ranges=ranges, alarm=facts.get("alarm", ""))
 
 
 def with_retired(data: bytes, name: str, arms: Iterable[str]) -> bytes:

@@ -16,6 +16,7 @@ from linucb.join.batch import Carried
 from linucb.model.hybrid import Shared
 from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger, solve
+from linucb.model.ranges import NO_RANGES, Ranges
 from linucb.model.snapshot import Snapshot
 
 FORMAT = 2  # of the model files that are written
@@ -42,7 +43,8 @@ def check_arm_count(count: int) -> None:
 class Model:
     """Each arm's newest snapshot, less those that have expired. It does not change once made.
 
-    `carried` holds the joins that a batch left open, as `linucb.join.batch` packs them.
+    `carried` holds the joins that a batch left open, as `linucb.join.batch` packs them. `ranges` are the
+    usual sizes of its values, and `alarm` is why a stream is setting most of its events aside, if it is.
     """
 
     def __init__(
@@ -52,9 +54,14 @@ class Model:
         inputs: Sequence[Input] = (),
         carried: str = "",
         format: int = FORMAT,
+        *,
+        ranges: Ranges = NO_RANGES,
+        alarm: str = "",
     ) -> None:
         self.settings = settings
         self.inputs, self.carried = inputs, carried
+        self.ranges = ranges
+        self.alarm = alarm
         self.format = format  # of the file that it was read from
         newest = learner_of(settings).assembled(newest_snapshots(snapshots))
         self.newest = max((snapshot.ledger.newest for snapshot in newest.values()), default=NO_TIME)
@@ -76,7 +83,8 @@ class Model:
         old, carried = self.settings, self.carried
         if carried and old.encoder != settings.encoder:
             carried = Carried.from_text(carried).under(old.encoder, settings.encoder).to_text()
-        return Model(settings, (arm.under(old, settings) for arm in self.arms.values()), self.inputs, carried)
+        arms = (arm.under(old, settings) for arm in self.arms.values())
+        return Model(settings, arms, self.inputs, carried, ranges=self.ranges, alarm=self.alarm)
 
     def with_items(self, catalogue: Catalogue | None) -> "Model":
         """With the catalogue's features in the item table, if there is one."""

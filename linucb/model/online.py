@@ -110,7 +110,8 @@ class OnlineModel:
         for code, rows in groups(events.codes):
             key = events.names[code]
             changed.append(learn(old.arms.get(key) or Snapshot.unseen(key, self.settings), events, rows))
-        model = Model(self.settings, [*old.arms.values(), *changed], old.inputs, old.carried)
+        arms = [*old.arms.values(), *changed]
+        model = Model(self.settings, arms, old.inputs, old.carried, ranges=old.ranges, alarm=old.alarm)
         check_arm_count(len(model.arms))
         self._model, self.events = model, model.events
         self._forget_waiting()

@@ -14,7 +14,7 @@ from uuid import UUID
 import numpy as np
 
 from linucb.data.arrays import Floats
-from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
+from linucb.data.limits import MAX_MAGNITUDE, MAX_NAME, MAX_SLOTS
 from linucb.errors import BadRecord
 
 Features = Mapping[str, Any]  # of one item, as they came
@@ -26,6 +26,8 @@ TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", 
 NULL_WORDS = frozenset(["\\n", "null", "(null)", "na", "n/a", "#n/a", "<na>", "nan", "none"])
 TOTAL_WORDS = frozenset(["total", "totals", "grand total", "sum"])  # on the last row of a spreadsheet
 WHOLE_WITH_POINT = re.compile(r"-?\d+\.0+")  # as pandas saves whole numbers in a column with a gap
+LONG_NAME = f"is longer than the limit of {MAX_NAME} characters"
+_NAMES = frozenset(["arm", "a candidate", "event_id", "reward_id"])  # the fields that have that limit
 _UNCHANGING = frozenset([str, int, float, bool, type(None)])
 _FLOAT = np.dtype(np.float64)
 # A float's high byte shows that it is finite and below 4e43, for a fraction of the cost of any NumPy call.
@@ -34,8 +36,12 @@ _MODEST_AS_ASCII = bytes(0 if byte & 0x7F <= 0x48 else 0xFF for byte in range(25
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), "true") | dict.fromkeys(("false", "f", "0"), "false")
 
 
-@lru_cache(maxsize=2**13)
 def plain_name(column: str) -> str:
+    return _plain_name(column) if len(column) <= MAX_NAME else _plain_name.__wrapped__(column)
+
+
+@lru_cache(maxsize=2**13)
+def _plain_name(column: str) -> str:
     return "_".join(column.casefold().split())
 
 
@@ -85,6 +91,8 @@ def are_booleans(categories: Iterable[str]) -> bool:
 def as_text(value: object, field: str) -> str | None:
     """A name: the number 7 is "7" and "007" stays "007". None where there is none."""
     if value is None or isinstance(value, str):
+        if value and len(value) > MAX_NAME and field in _NAMES:
+            raise BadRecord("record_too_large", f"{field} {LONG_NAME}")
         return str(value) if value else None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
@@ -99,7 +107,7 @@ def as_text(value: object, field: str) -> str | None:
         text = value.decode(errors="surrogateescape")
         if len(value) == 16 and not text.isprintable():
             return str(UUID(bytes=value))
-        return value.decode(errors="backslashreplace") or None
+        return as_text(value.decode(errors="backslashreplace"), field)
     if isinstance(value, UUID) or hasattr(value, "isoformat"):
         return str(value)
     raise BadRecord("wrong_type", f"{field} must be text or a number, not {value!r:.60}")
@@ -202,7 +210,7 @@ def as_vector(value: object, field: str, length: int, gap: float | None = None) 
 
 def as_candidates(value: object) -> list[str]:
     """Their names. A candidate is a name, or an object with its name as `arm`."""
-    if type(value) is list and set(map(type, value)) == {str} and all(value):
+    if type(value) is list and set(map(type, value)) == {str} and all(value) and _are_short(value):
         return value
     listed = (item.get("arm") if isinstance(item, MAPPING) else item for item in as_list(value, "candidates"))
     names = [as_text(name, "a candidate") for name in listed]
@@ -213,6 +221,10 @@ def as_candidates(value: object) -> list[str]:
             "missing_arm", "a candidate has no name; in `candidates`, an object gives its name as `arm`"
         )
     return names  # type: ignore[return-value]
+
+
+def _are_short(names: list[str]) -> bool:
+    return len("".join(names)) <= MAX_NAME or max(map(len, names)) <= MAX_NAME
 
 
 def as_features(value: object) -> Features | None:
@@ -231,11 +243,13 @@ def as_page(value: object) -> Sequence[Mapping[str, Any]]:
     return slots
 
 
-def as_slot(value: object) -> int:
-    slot = as_number(value, "slot")
+def as_slot(value: object, first: int = 0) -> int:
+    """Counted from 0, where the value counts from `first`."""
+    slot = as_number(value, "slot") - first
     if slot != int(slot) or not 0 <= slot < MAX_SLOTS:
         raise BadRecord(
-            "bad_slots", f"slot is {value!r:.60}; it must be a whole number from 0 to {MAX_SLOTS - 1}"
+            "bad_slots",
+            f"slot is {value!r:.60}; it must be a whole number from {first} to {MAX_SLOTS - 1 + first}",
         )
     return int(slot)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from linucb.data.limits import MAX_FEATURES
-from linucb.data.values import ROW_NUMBERS, Features, as_arm, plain_name
+from linucb.data.values import ROW_NUMBERS, TOTAL_WORDS, Features, as_arm, is_gap, plain_name
 from linucb.errors import BadRecord, LinUCBError, UsageError
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
@@ -96,9 +96,18 @@ def _rows(
         records += part.to_records()
         decimal = "," if part.decimal_comma else decimal
         places += part.sources(np.arange(len(part))).tolist()
+        if len(part) > 1 and _is_totals(records[-1]):
+            del records[-1], places[-1]
     if not records:
         raise UsageError(f"the item table {path} has no rows")
     return records, places, replace(reading, decimal=decimal)
+
+
+def _is_totals(row: Mapping[str, Any]) -> bool:
+    """Whether its only text is a word such as `Total`, beside sums and empty cells."""
+    cells = [str(cell).strip() for cell in row.values() if not is_gap(cell)]
+    words = [cell for cell in cells if cell and not NUMBER_LIKE.fullmatch(cell)]
+    return len(words) == 1 and words[0].lower().removesuffix(":") in TOTAL_WORDS
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:

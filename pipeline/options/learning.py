@@ -24,6 +24,8 @@ _server_log = partial(option, group="the log: a folder, or two topics")
 BROKER_OPTIONS = {
     "kafka_config": ("kafka",),
     "detach": ("kafka",),
+    "accept_gaps": ("kafka",),
+    "learn_history": ("kafka", "pubsub"),
     "pubsub_id_attribute": ("pubsub",),
     **dict.fromkeys(
         ("avro_schema", "avro_schema_id", "join_shards", "scorer_shards", "restored", "skip_history"),
@@ -121,6 +123,8 @@ class StreamOptions(LearnerOptions):
     scorer_shards: int | None = _broker("how many workers can answer at once (4)", "N", count)
     detach: bool = switch("leave the job to Flink once it runs", group=_BROKERS)
     skip_history: bool = switch("skip records up to the newest event in --resume", group=_BROKERS)
+    learn_history: bool = switch("skip nothing, as --resume holds none of the topic's events", group=_BROKERS)
+    accept_gaps: bool = switch("go on where Kafka has deleted messages that were never read", group=_BROKERS)
     restored: bool = switch("the runner restores a job's state, and no option shows it", group=_BROKERS)
     rejected: str | None = option(
         "a file, or with a broker a folder or topic (beside the model)", "PLACE", group=BAD_RECORDS

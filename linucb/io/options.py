@@ -46,6 +46,7 @@ def _buckets(text: str) -> list[tuple[str, int]]:
     return [(column, int(buckets)) for column, _, buckets in pairs]
 
 
+_first = checked("0 or 1", int, lambda value: value in (0, 1))
 _slots = checked(f"a whole number from 1 to {MAX_SLOTS}", int, lambda value: 1 <= value <= MAX_SLOTS)
 
 _column = partial(option, group=COLUMNS)
@@ -80,6 +81,7 @@ class Reading:
     reward_id_column: str | None = _joining("the rewards' column that holds the event id", "NAME")
     reward_time_column: str | None = _joining("the rewards' column that holds the time", "NAME")
     reward_value: float | None = _joining("what each row is worth, for a table of clicks", "N", number)
+    first_slot: int = _column("the number of the top slot in a `slot` column (0)", "0|1", _first, default=0)
     delimiter: str | None = _column("between a CSV file's cells, or `tab` (sniffed)", "CHAR", _delimiter)
     skip_lines: int = _column("above a CSV file's header (sniffed)", "N", count, default=0)
     columns: Sequence[str] = _column("the names for a CSV file that has no header", "A,B", names, default=())

@@ -71,7 +71,7 @@ class Comparison(Exploration):
 
 @dataclass(frozen=True, kw_only=True)
 class SimulateOptions(LogOptions):
-    omitted = ("arm_column", "reward_column", "weight_column", "propensity_column")
+    omitted = ("arm_column", "reward_column", "weight_column", "propensity_column", "first_slot")
 
     rounds: int | None = option("in each run (1000, or every row of the table)", "N", count)
     runs: int = option("each in a new world, or a new shuffle (10)", "N", count, default=10)
@@ -114,6 +114,7 @@ class EvaluateOptions(WholeLogOptions, JobOptions):
 
     model: str = option("the model whose policy is judged", "FILE", default=REQUIRED)
     baseline: str | None = option("a model to beat, in place of the logged policy", "FILE")
+    visitor_column: str | None = option("names the visitor (`control_by`, `user_id` or the like)", "NAME")
     clip: float | None = option("cap the importance weights at W", "W", positive)
     training: Training = part(
         Training, "catalogue", slots={"help": "judge only the first N slots of each page"}

@@ -18,7 +18,7 @@ from linucb.data.events import Events, hash_ids
 from linucb.data.limits import MAX_ARMS
 from linucb.data.times import Duration, as_duration, now
 from linucb.features.settings import Settings
-from linucb.model.admission import admit
+from linucb.model.admission import Admission, arms_in_memory
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, keyed
 from transforms.join import JoinedEvents
@@ -91,6 +91,7 @@ class _Gather(LeanDoFn):
     def __init__(self, settings: Settings, interval: int, shards: int, initial: InitialModel | None) -> None:
         self._ttl, self._interval, self._shards = settings.arm_ttl, interval, shards
         self._initial = initial or NO_MODEL
+        self._dimension = settings.encoder.dimension
         self._unlimited = settings.shared_only
 
     def process(
@@ -155,16 +156,21 @@ class _Gather(LeanDoFn):
             yield Events.concat(parts)
             return
         stored = arms.read()
-        known = packing.unpack(stored)["arms"] if stored else self._initial_arms(shard)
-        count = len(known)
-        events, rejected = admit(known, Events.concat(parts), MAX_ARMS // self._shards, self._ttl)
-        if self._ttl or len(known) != count or not stored:
-            arms.write(packing.pack({"arms": known}))
+        known = Admission(**packing.unpack(stored)) if stored else self._initial_arms(shard)
+        room = min(MAX_ARMS // self._shards, arms_in_memory(self._dimension))
+        before = len(known.arms), len(known.singles)
+        events, rejected = known.admit(Events.concat(parts), room, self._ttl)
+        if self._ttl or rejected or (len(known.arms), len(known.singles)) != before or not stored:
+            arms.write(packing.pack(vars(known)))
         if len(events):
             yield events
         yield from report({"rejected": len(rejected)}, rejected)
 
-    def _initial_arms(self, shard: int) -> dict[str, int]:
+    def _initial_arms(self, shard: int) -> Admission:
         every = list(first.arms.values()) if (first := self._initial.model) else []
         own = np.flatnonzero(_shards_of((snapshot.arm for snapshot in every), self._shards) == shard)
-        return {every[place].arm: every[place].ledger.newest for place in own}
+        snapshots = [every[place] for place in own]
+        return Admission(
+            {snapshot.arm: snapshot.ledger.newest for snapshot in snapshots},
+            [snapshot.arm for snapshot in snapshots if snapshot.count == 1],
+        )

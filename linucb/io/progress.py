@@ -118,7 +118,7 @@ def _described(splits: list[Split], starts: dict[int, str], reading: Reading) ->
         length -= kind in JSON_FORMATS and text.whole_lines(path, size, reading) < size
     else:
         tables = (table for split in splits for table in files.read(replace(split, peek=_OPENING), reading))
-        records = (digest for table in tables for digest in _record_digests(next(table.slices(_OPENING))))
+        records = (digest for table in tables for digest in record_digests(next(table.slices(_OPENING))))
         heads = opening = list(itertools.islice(records, _OPENING))
     if not heads:
         return None
@@ -187,6 +187,21 @@ def unread_of_all(
         yield (file, splits) if splits else Tally.of_skipped(this.name, "the model has already learned it")
 
 
+def place_after_edit(file: Examined, known: Input, reading: Reading) -> int | None:
+    """Where the last record of that progress is now, if the file is still that log and holds it once."""
+    last = known.digest.partition("+")[2]
+    if not last or not (_mark(file.opening) or file.content.head == known.head):
+        return None
+    places = [
+        position
+        for split in file.splits
+        for table in files.read(split, reading)
+        for position, digest in zip(table.positions.tolist(), record_digests(table), strict=True)
+        if digest == last
+    ]
+    return places[0] if len(places) == 1 else None
+
+
 def reached(split: Split, last: Table | None) -> Input:
     """The progress once this split has been read, given its `last` table that holds a record."""
     assert split.content is not None
@@ -219,10 +234,10 @@ def _last_by(file: Examined, position: int, reading: Reading) -> str:
 
 def _digest_by(table: Table, position: int) -> str:
     """Of the table's last record at or before the position."""
-    return "".join(_record_digests(table.take(np.flatnonzero(table.positions <= position)[-1:])))
+    return "".join(record_digests(table.take(np.flatnonzero(table.positions <= position)[-1:])))
 
 
-def _record_digests(table: Table) -> list[str]:
+def record_digests(table: Table) -> list[str]:
     kinds = (kind.inner if isinstance(kind, pl.List) else kind for kind in table.frame.dtypes)
     ready = table.records is None and all(
         kind.is_float() or kind.is_integer() or kind in _AS_IN_JSON for kind in kinds

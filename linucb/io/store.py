@@ -1,13 +1,15 @@
 """A model's place, on a disk or in an object store: the file, and its earlier forms in `MODEL.history`."""
 
 import io
+import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
@@ -21,6 +23,8 @@ _RETIRED_SECONDS = 5.0  # between looks at the retired arms in an object store
 # A kept model is named for the time when it was kept, and marked once a rollback has passed over it.
 _KEPT_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d(\d{4}\.\d{6})?(\.undone)?\.avro")
 _UNDONE = ".undone.avro"
+# Unless a number is asked for, copies are thinned to these limits. The newest two always stay.
+_KEPT_COPIES, KEPT_BYTES = 30, 2**30
 
 
 class ModelStore:
@@ -102,7 +106,15 @@ class ModelStore:
 
     def save(self, model: Model, *, expected: str | None = None) -> None:
         """Replace the file atomically, provided that its digest is still the `expected` one."""
-        self.save_bytes(model_file.to_bytes(model), expected=expected)
+        retired = self.still_retired(model.settings.retired)
+        data = model_file.to_bytes(model)
+        if retired != model.settings.retired:
+            data = model_file.with_retired(data, self.path, retired)
+        self.save_bytes(data, expected=expected)
+
+    def still_retired(self, own: Iterable[str]) -> tuple[str, ...]:
+        """A model's `own` retired arms, and those that were retired at this path before it was built."""
+        return tuple(sorted({*own, *self.history.note("retired")}))
 
     def save_bytes(self, data: bytes, *, expected: str | None = None) -> None:
         if storage.is_local(self.path):
@@ -123,6 +135,7 @@ class ModelStore:
             data = storage.read_bytes(self.path)
             before = model_file.read_header(io.BytesIO(data), self.path).settings.retired
             after = tuple(sorted(set(change(set(before)))))
+            self.history.set_note("retired", after)
             if after == before:
                 return after
             try:
@@ -134,7 +147,10 @@ class ModelStore:
 
 
 class History:
-    """Copies of a model file to roll back to. Only the newest `limit` stay; a limit of 0 removes none."""
+    """Copies of a model file to roll back to. The newest `limit` stay, or all with a limit of 0.
+
+    With a negative limit they are thinned, so that they lie further apart the older they are.
+    """
 
     def __init__(self, model_path: str) -> None:
         self.folder = f"{model_path}.history"
@@ -143,6 +159,17 @@ class History:
         """Their paths, oldest first."""
         found = listing.matches(f"{self.folder}/")
         return sorted(path for path in found if _KEPT_NAME.fullmatch(storage.base_name(path)))
+
+    def note(self, name: str) -> list[Any]:
+        """A list that outlives the model file."""
+        path = f"{self.folder}/{name}"
+        try:
+            return list(json.loads(storage.read_bytes(path))) if storage.exists(path) else []
+        except (ValueError, TypeError):
+            raise LinUCBError(f"{path} is damaged; restore it from a copy, or remove it") from None
+
+    def set_note(self, name: str, values: Iterable[Any]) -> None:
+        storage.replace(f"{self.folder}/{name}", json.dumps(list(values)).encode())
 
     def standing(self) -> list[str]:
         """The copies that no rollback has passed over."""
@@ -164,10 +191,22 @@ class History:
 
     def _add(self, copy: str, data: bytes, limit: int) -> str:
         storage.replace(copy, data)
-        for old in self.copies()[:-limit] if limit else ():
+        for old in self._thinned_out() if limit < 0 else self.copies()[:-limit]:
             if old != copy:
                 storage.remove(old)
         return copy
+
+    def _thinned_out(self) -> Iterator[str]:
+        size_of = os.path.getsize if storage.is_local(self.folder) else storage.object_size
+        sizes = {copy: size_of(copy) or 0 for copy in self.copies()}
+        while len(sizes) > 2 and (len(sizes) > _KEPT_COPIES or sum(sizes.values()) > KEPT_BYTES):
+            copies = list(sizes)
+            times = [datetime.fromisoformat(self.time_of(copy)).timestamp() for copy in copies]
+            ages = [times[-1] - time + 1 for time in times]
+            # The one that leaves the smallest gap for its age. The oldest goes last.
+            place = min(range(1, len(copies) - 2), key=lambda i: ages[i - 1] / ages[i + 1], default=0)
+            del sizes[copies[place]]
+            yield copies[place]
 
     def undo_after(self, restored: str, replaced: str | None) -> str | None:
         """Mark the copies that a rollback has passed over. Gives the new path of the one that it `replaced`.

@@ -4,7 +4,7 @@ Time is cut into slots of an eighth of the wait, and a slot's decisions close to
 a ring of bags, so that closing a slot reads only that slot.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Protocol, runtime_checkable
@@ -162,6 +162,34 @@ class OpenJoins:
         for bag in self._bags.values():
             bag.clear()
         return [] if decisions is None else decisions.rejected("open_join", message)
+
+    def waiting_ids(self) -> set[str]:
+        return {id_ for events in self._open_decisions() if events.ids is not None for id_ in events.ids}
+
+    def drop(self, ids: Collection[str] | None, now: int) -> Events | None:
+        """Take out the decisions and rewards of these ids, or of all that wait. Gives the decisions.
+
+        The ids count as closed, so a copy that has not been read yet is not learned either.
+        """
+        hashes = np.sort(hash_ids(texts(self.waiting_ids() if ids is None else ids)))
+        dropped = []
+        for name in (f"decisions{place}" for place in range(_RING)):
+            for deadline, data in self._take(name, lambda *_: True):
+                events = self._revisions.events(data)
+                assert events.ids is not None
+                if (going := among(hash_ids(events.ids), hashes)).any():
+                    dropped.append(events.take(going))
+                if not going.all():
+                    self._bags[name].add(_stamp(deadline, self._revisions.pack(events.take(~going))))
+        rewards, deadlines = self._take_rewards(hashes, NO_TIME)
+        staying = ~among(hash_ids(rewards.ids), hashes)
+        self._put_back(rewards.take(staying), deadlines[staying])
+        for piece in _pieces(hashes):
+            self._bags["closed"].add(_stamp(now + 3 * self._rules.wait, packing.pack({}, hashes=piece)))
+        if ids is None:
+            self._horizon = max([self._horizon, *(min(now, int(part.times.max())) for part in dropped)])
+            self._save()
+        return Events.concat(dropped) if dropped else None
 
     def rewrite(self, spelled: Callable[[str], str] = str) -> None:
         """Store all that waits anew: with the current features and no mark, and ids so `spelled`."""

@@ -15,12 +15,15 @@ from typing import Any
 
 import filelock
 
+from linucb.data.events import Events
 from linucb.data.inputs import Input
-from linucb.data.times import END_OF_TIME, SECOND
+from linucb.data.times import END_OF_TIME, SECOND, as_duration, now
 from linucb.errors import LinUCBError
+from linucb.io import storage
 from linucb.io.atomic import writing
-from linucb.io.store import History
-from linucb.join.open_joins import BAGS
+from linucb.io.store import KEPT_BYTES, History
+from linucb.join.open_joins import BAGS, OpenJoins
+from linucb.join.rules import DEFAULT_WAIT, JoinRules
 from linucb.model.snapshot import Snapshot
 
 # Each leads from one version to the next. A file's `head` is the group of its progress. Progress is `used`
@@ -54,6 +57,8 @@ _REWOUND = {
 _OLDEST_SQLITE = 3, 24  # for ON CONFLICT
 # A deleted file's progress is kept this long, and for ever while it is among the last so many.
 _REMEMBERED_FOR, _REMEMBERED_FILES = 24 * 3600 * SECOND, 1000
+
+_HAND_OVER_SECONDS = 300
 
 Stamp = tuple[int, int]  # a file's size and time of change
 UNREAD = -1, 0
@@ -130,6 +135,13 @@ class Checkpoint:
         query = "SELECT input, done, rowid FROM contents WHERE role = ? AND head = ? AND done > 0"
         return {_input(text, done): row for text, done, row in self._run(query, (role, group))}
 
+    def progress_at(self, role: str, path: str, period: tuple[int, int]) -> list[Input]:
+        """That of the file which was last seen at this path."""
+        query = "SELECT head FROM files WHERE role = ? AND path = ?"
+        groups = self._run(query, (role, json.dumps(path))).fetchall()
+        found = (known for (group,) in groups for known in self.progress(role, group))
+        return [known for known in found if (known.name, known.period) == (path, period)]
+
     def newest_progress(self, role: str, count: int) -> list[Input]:
         query = (
             "SELECT input, done FROM contents WHERE role = ? AND done AND used ORDER BY rowid DESC LIMIT ?"
@@ -177,13 +189,31 @@ class Checkpoint:
         """Copy this for a kept model, and remove the copies whose models have gone. Commit first."""
         path = kept_checkpoint(model_path, copy)
         with writing(path):
-            path.parent.mkdir(exist_ok=True)
-            with closing(sqlite3.connect(draft := path.with_suffix(".tmp"))) as target:
+            path.parent.mkdir(0o700, exist_ok=True)
+            (draft := path.with_suffix(".tmp")).touch(0o600)
+            with closing(sqlite3.connect(draft)) as target:
                 self._database.backup(target)
             draft.replace(path)
             wanted = {kept_checkpoint(model_path, other) for other in History(model_path).copies()}
-            for stale in {*path.parent.iterdir()} - wanted:
-                stale.unlink()
+            room = KEPT_BYTES
+            for kept in sorted(path.parent.iterdir(), reverse=True):
+                room -= kept.stat().st_size if kept in wanted else 0
+                if kept not in wanted or (room < 0 and kept != path):
+                    kept.unlink()
+
+    def drop_joins(self, ids: Collection[str] | None) -> Events | None:
+        """Close the joins of these ids, or all that are open, unlearned. Gives those that were open."""
+        wait = self.fact("join", {}).get("wait", as_duration(DEFAULT_WAIT))
+        dropped = OpenJoins(self.bags, JoinRules(wait)).drop(ids, now())
+        if dropped is not None:
+            counts = self.fact("counts", {})
+            self.set_fact("counts", counts | {"closed": counts.get("closed", 0) + len(dropped)})
+        return dropped
+
+    def scrub(self) -> None:
+        """Commit, and leave nothing that was deleted in the free pages or the write-ahead log."""
+        self.commit()
+        self._database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def rewind(self, copy: str | None) -> None:
         """Take the events and rewards to be read and joined as far as in that copy, or not at all.
@@ -210,10 +240,12 @@ def kept_checkpoint(model_path: str, copy: str) -> Path:
 
 
 @contextmanager
-def locked(model_path: str) -> Iterator[None]:
+def locked(model_path: str, patience: float = 0) -> Iterator[None]:
     """One stream to a model. The system frees the lock when its holder dies, however that happens."""
-    lock = filelock.FileLock(state_folder(model_path) / "lock", blocking=False)
+    lock = filelock.FileLock(state_folder(model_path) / "lock", timeout=patience, mode=0o600)
     with writing(state_folder(model_path)):
+        state_folder(model_path).mkdir(parents=True, exist_ok=True)
+        state_folder(model_path).chmod(0o700)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -232,10 +264,43 @@ def refuse_if_streaming(model_path: str) -> None:
 
 
 @contextmanager
-def open_checkpoint(model_path: str) -> Iterator[Checkpoint]:
+def open_checkpoint(model_path: str, patience: float = 0) -> Iterator[Checkpoint]:
     """What is not committed by the end is dropped."""
-    with locked(model_path), _opened(str(state_folder(model_path) / "checkpoint.sqlite")) as database:
-        yield Checkpoint(database)
+    path = state_folder(model_path) / "checkpoint.sqlite"
+    with locked(model_path, patience):
+        with writing(path):
+            path.touch(0o600)
+        with _opened(str(path)) as database:
+            yield Checkpoint(database)
+
+
+def _pause_lock(model_path: str) -> filelock.BaseFileLock:
+    return filelock.FileLock(state_folder(model_path) / "pause", mode=0o600)
+
+
+@contextmanager
+def taken_over(model_path: str) -> Iterator[Checkpoint | None]:
+    """The model's checkpoint, if it has one. A stream that is running pauses until the block ends."""
+    if not (storage.is_local(model_path) and state_folder(model_path).exists()):
+        yield None
+        return
+    with (
+        writing(state_folder(model_path)),
+        _pause_lock(model_path),
+        open_checkpoint(model_path, _HAND_OVER_SECONDS) as checkpoint,
+    ):
+        yield checkpoint
+
+
+def is_taken_over(model_path: str) -> bool:
+    lock = _pause_lock(model_path)
+    if not Path(lock.lock_file).exists():
+        return False
+    try:
+        with lock.acquire(blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
@@ -47,6 +47,11 @@ class FolderStart:
 
     def first_model(self, resume: str | None, empty: Callable[[], Model] | None) -> Model | None:
         """With none to go on from, the `empty` one or one for the first records. None if stopped before."""
+        if (model := self._found_model(resume, empty)) is None:
+            return None
+        return model.under(replace(model.settings, retired=self.store.still_retired(model.settings.retired)))
+
+    def _found_model(self, resume: str | None, empty: Callable[[], Model] | None) -> Model | None:
         start = starting_model(self.store, resume, CheckpointedModel(self.checkpoint, self.store))
         if start is None and empty:
             self.store.save(model := empty())

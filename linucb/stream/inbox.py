@@ -157,6 +157,8 @@ class Inbox:
             size = whole
         if not (file := self._follower(path).examine(size, _SPLIT_BYTES) if size else None):
             return self._finish(path)
+        if self.reader.kind.by_content:
+            self._follow_edit(file)
         self.checkpoint.note_file(self.role, path, group=self._group(file.content))
         if not (splits := self._new_in(file)):
             if copy := next((known.name for known in self._known(file.content) if known.name != path), None):
@@ -171,6 +173,18 @@ class Inbox:
         for earliest, split in zip(times, splits, strict=True):
             heapq.heappush(self._queue, (earliest, next(self._order), split))
 
+    def _follow_edit(self, file: progress.Examined) -> None:
+        """In a file that was rewritten, go on after the last record that was read."""
+        content, reading = file.content, self.reader.reading
+        before = self.checkpoint.progress_at(self.role, content.name, content.period)
+        if not before or progress.relatives(file, before, reading)[0]:
+            return
+        place = progress.place_after_edit(file, max(before, key=lambda known: known.length), reading)
+        if place is None and self.joining:
+            place = 0  # the join knows the decisions and rewards that it has had
+        if place is not None:
+            self.checkpoint.advance(self.role, content.head, replace(content, length=place), before)
+
     def _earliest_times(self, splits: list[Split]) -> list[int]:
         settings, reading, earliest, found = self.reader.settings, self.reader.reading, END_OF_TIME, []
         options = settings.rewards | reading.reward_options
@@ -181,7 +195,7 @@ class Inbox:
                 parser = Parser(table.after(split.after), settings, reading)
                 times = parser.timestamps(required=False, first=column)
                 earliest = int(times[times != NO_TIME].min(initial=earliest))
-                self.newest = int(times.max(initial=self.newest))
+                self.newest = int(times[times <= self.clock()].max(initial=self.newest))
             found.append(NO_TIME if earliest == END_OF_TIME else earliest)
         self.checkpoint.set_fact(f"newest {self.role}", self.newest)
         return list(itertools.accumulate(found[::-1], max))

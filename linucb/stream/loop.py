@@ -58,6 +58,27 @@ class Controls:
     ids_must_match: bool = True  # whether many rewards, of which none joins, end the stream
 
 
+class _Outage:
+    """Rewards that could not be delivered while the loop was down are sent again once it is back.
+
+    So the joins that were open then stay open for as long again as it was down, up to `longest`.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, longest: int) -> None:
+        self._checkpoint = checkpoint
+        self._began, last_seen, owed = checkpoint.fact("attended", (now(), now(), 0))
+        self._made_up_at = now() + min(longest, owed + now() - last_seen)
+        self.note()
+
+    def limit(self, clock: int) -> int:
+        """The time that the watermark may take for the present."""
+        return min(clock, self._began) if clock < self._made_up_at else clock
+
+    def note(self) -> None:
+        owed = max(0, self._made_up_at - now())
+        self._checkpoint.set_fact("attended", (self._began if owed else now(), now(), owed))
+
+
 @dataclass
 class Loop:
     """All the state of one stream. Its runner has one thread, and puts what it makes in `results`."""
@@ -69,6 +90,7 @@ class Loop:
     rules: JoinRules | None
     grace: int
     controls: Controls
+    asked_to_pause: Callable[[], bool] = lambda: False
 
     def __post_init__(self) -> None:
         self._asking = [inbox for inbox in self.inboxes if inbox.role == REQUESTS]
@@ -77,6 +99,8 @@ class Loop:
         self._rescan_at = 0.0
         self.results: list[Any] = []
         self.watermark: int = self.checkpoint.fact("clock", NO_TIME)
+        self._outage = _Outage(self.checkpoint, self.rules.wait + self.grace if self.rules else 0)
+        self.paused = False  # whether it ended to let a command change the model
 
     def status(self, *, idle: bool = False) -> Status:
         backlog, age = sum(i.backlog for i in self.inboxes), time.monotonic() - self.publisher.written_at
@@ -109,6 +133,10 @@ class Loop:
             idle = not working and not any(inbox.unexamined for inbox in self.inboxes)
             self.controls.on_status(self.status(idle=idle))
             self.controls.stop.wait(_IDLE_SECONDS if idle else 0)
+            if self.asked_to_pause():
+                self.paused = True
+                break
+        self._outage.note()
         self.checkpoint.commit()
         self.publisher.refresh(now=True)
 
@@ -138,7 +166,8 @@ class Loop:
             # The wall clock takes over for files that have had their grace. It goes no further than the
             # open joins need, so that an older log may still follow.
             by_clock = min(joins.settled_by, *(inbox.earliest_fresh() for inbox in self._learning))
-            limit = min(self.controls.clock(), *(inbox.earliest_unread() for inbox in self._learning))
+            present = self._outage.limit(self.controls.clock())
+            limit = min(present, *(inbox.earliest_unread() for inbox in self._learning))
             self.watermark = max(self.watermark, min(limit - self.grace, max(by_data, by_clock)))
         deadline = joins.deadline_after(NO_TIME)
         if deadline is None or deadline > self.watermark:
@@ -161,6 +190,7 @@ class Loop:
         self.publisher.update(newest_snapshots(made[Snapshot]).values())
         self.checkpoint.set_fact("counts", self._totals)
         self.checkpoint.set_fact("clock", self.watermark)
+        self._outage.note()
         self.checkpoint.commit()
         self.outbox.publish()
         self._tally = Tally.merged([self._tally, news])

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from functools import partial
 from pathlib import Path
 
 from linucb.data.tally import Rejected
@@ -21,7 +22,7 @@ class Outbox:
         checkpoint.set_fact("stream", self._stream)
         self.publish()
         with writing(self._rejected):
-            self._rejected.parent.mkdir(parents=True, exist_ok=True)
+            self._rejected.parent.mkdir(0o700, parents=True, exist_ok=True)
             inode, length = checkpoint.fact("rejected", (None, 0))
             if self._rejected.exists() and (status := self._rejected.stat()).st_ino == inode:
                 os.truncate(self._rejected, min(length, status.st_size))
@@ -53,7 +54,7 @@ class Outbox:
                 _draft(Path(target)).replace(target)
 
     def _append(self, lines: bytes) -> None:
-        with self._rejected.open("ab") as file:
+        with open(self._rejected, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(lines)
             file.flush()
             os.fsync(file.fileno())

@@ -56,7 +56,9 @@ def _retired_if_ours(
     store: ModelStore, data: bytes | None, ours: list[str], settings: Settings
 ) -> tuple[str, ...] | None:
     """The file's retired arms, or None if it differs in more than those from what the stream wrote."""
-    if data is None or storage.digest_of(data) in ours:
+    if data is None:
+        return store.still_retired(settings.retired)
+    if storage.digest_of(data) in ours:
         return settings.retired
     with suppress(LinUCBError):
         if storage.digest_of(model_file.with_retired(data, store.path, settings.retired)) in ours:

@@ -1,17 +1,22 @@
 """Putting a kept model back in the place of the model file, and a stream's checkpoint with it."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from linucb import model_file
-from linucb.data.times import NO_TIME, format_time
+from linucb.data.times import NO_TIME, format_time, now
 from linucb.errors import LinUCBError, UsageError
 from linucb.io import storage
+from linucb.io.reader import EVENTS
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
-from linucb.stream.checkpoint import Checkpoint, kept_checkpoint, open_checkpoint, state_folder
+from linucb.stream.checkpoint import Checkpoint, kept_checkpoint, taken_over
+from linucb.stream.publisher import INPUTS_LISTED
+
+# The history's note of what a log holds and the model no longer does: ranges of time, and records by their
+# digests. An entry names the model file that it was taken out `of`, and is void while that is in place.
+LEFT_OUT = "left-out"
 
 
 class Kept(NamedTuple):
@@ -29,6 +34,7 @@ class RolledBack(NamedTuple):
     model: Model
     undone: str | None  # where the replaced file is kept
     warnings: list[str]
+    left_out: bool
 
 
 def choose(store: ModelStore, name: str | None, before: int | None) -> str:
@@ -41,8 +47,7 @@ def choose(store: ModelStore, name: str | None, before: int | None) -> str:
         return named[0] if len(named) == 1 else storage.absolute(name)
     if not copies:
         raise UsageError(
-            f"no earlier form of {store.path} is kept. `train` and `stream` keep them with --keep-models; "
-            "a copy of your own can be given with --to"
+            f"no earlier form of {store.path} is kept; a copy of your own can be given with --to"
         )
     current = _mark(store.path)
     for copy in reversed(store.history.standing()):
@@ -68,11 +73,15 @@ def _mark(path: str) -> object:
     )
 
 
-def roll_back(store: ModelStore, copy: str, *, leave_out: bool) -> RolledBack:
-    """What was learned since the `copy` is read again by the next run, unless it is to be left out."""
+def roll_back(store: ModelStore, copy: str, *, leave_out: bool | None) -> RolledBack:
+    """What was learned since the `copy` is read again by the next run, unless it is to be left out.
+
+    By default it is left out for a stream, which would learn it back at once. The model file is replaced
+    last, so after a kill the same command chooses the same copy.
+    """
     kept = ModelStore(copy).load()
-    streams = storage.is_local(store.path) and state_folder(store.path).exists()
-    with open_checkpoint(store.path) if streams else nullcontext() as checkpoint:
+    with taken_over(store.path) as checkpoint:
+        leave_out = bool(checkpoint) if leave_out is None else leave_out
         data = store.read_bytes()
         try:
             current = kept if data is None else model_file.read(data, store.path)
@@ -82,20 +91,27 @@ def roll_back(store: ModelStore, copy: str, *, leave_out: bool) -> RolledBack:
             current = kept
         # An arm that was withdrawn must not come back by the way.
         settings = replace(kept.settings, retired=current.settings.retired)
-        inputs = list(dict.fromkeys([*kept.inputs, *(current.inputs if leave_out else ())]))
+        later = checkpoint.newest_progress(EVENTS, INPUTS_LISTED) if checkpoint else current.inputs
+        inputs = list(dict.fromkeys([*kept.inputs, *(later if leave_out else ())]))
         model = Model(settings, kept.arms.values(), inputs, kept.carried)
 
         undone = store.history.keep(data) if data else None
         if checkpoint and undone and not kept_checkpoint(store.path, undone).exists():
             checkpoint.keep_with(store.path, undone)
-        store.save(model, expected=storage.digest_of(data))
-        warnings = []
+        undone = store.history.undo_after(copy, undone)
+        warnings, newest = [], current.newest
         if checkpoint:
             if not leave_out:
                 warnings = _rewind(checkpoint, kept_checkpoint(store.path, copy))
+            elif (dropped := checkpoint.drop_joins(None)) is not None:
+                newest = max(newest, min(now(), int(dropped.times.max())))
             checkpoint.set_fact("written", [])
             checkpoint.commit()
-    return RolledBack(model, store.history.undo_after(copy, undone), warnings)
+        if leave_out and newest > kept.newest:
+            note = {"of": storage.digest_of(data), "since": kept.newest + 1, "until": newest + 1}
+            store.history.set_note(LEFT_OUT, [*store.history.note(LEFT_OUT), note])
+        store.save(model, expected=storage.digest_of(data))
+    return RolledBack(model, undone, warnings, leave_out)
 
 
 def _rewind(checkpoint: Checkpoint, saved: Path) -> list[str]:

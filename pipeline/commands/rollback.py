@@ -10,6 +10,11 @@ from pipeline.display.model import time_or_none
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.models import RollbackOptions
 
+ON_A_CLUSTER = (
+    "a job on Flink or Dataflow has this model in its own state, and would write it again: "
+    "cancel it first, and start a new one with --resume"
+)
+
 
 def run(options: RollbackOptions) -> None:
     store = ModelStore(options.model)
@@ -21,12 +26,10 @@ def run(options: RollbackOptions) -> None:
     except ValueError as error:
         raise UsageError(f"--before takes a time such as 2024-05-01T12:00: {error}") from None
     copy = choose(store, options.to, before)
-    model, undone, warnings = roll_back(store, copy, leave_out=options.leave_out)
+    asked = options.leave_out if options.leave_out or options.relearn else None
+    model, undone, warnings, left_out = roll_back(store, copy, leave_out=asked)
     if StartFolder(store.path).exists():
-        warnings.append(
-            "a job on Flink or Dataflow has this model in its own state, and would write it again: "
-            "cancel it first, and start a new one with --resume"
-        )
+        warnings.append(ON_A_CLUSTER)
     for warning in warnings:
         say(f"warning: {warning}")
     summary = {
@@ -34,7 +37,7 @@ def run(options: RollbackOptions) -> None:
         "restored": copy,
         "events": model.events,
         "newest": time_or_none(model.newest),
-        "later_files": "left out" if options.leave_out else "learned again if given",
+        "later_files": "left out" if left_out else "learned again if given",
         "undone": undone,
     }
     if options.json:

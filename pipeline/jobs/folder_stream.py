@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -15,7 +17,7 @@ from linucb.io.reader import EVENTS
 from linucb.io.store import ModelStore
 from linucb.model.learner import load_step
 from linucb.model.model import Model
-from linucb.stream.checkpoint import open_checkpoint, state_folder
+from linucb.stream.checkpoint import is_taken_over, open_checkpoint, state_folder
 from linucb.stream.folder_start import FolderStart
 from linucb.stream.inbox import Inbox
 from linucb.stream.loop import Controls, Loop, Status
@@ -54,6 +56,19 @@ def stream(
 
     With no model to go on from, it starts from the `empty` one, or else waits for records.
     """
+    model_path, status = _local(options.model), None
+    while True:
+        while is_taken_over(model_path):
+            if controls.stop.wait(0.05):
+                return status
+        loop = _run(options, controls, empty)
+        status = loop.status() if loop else status
+        if not (loop and loop.paused):
+            return status
+        controls.tell("pausing while another command changes the model")
+
+
+def _run(options: StreamOptions, controls: Controls, empty: Callable[[], Model] | None) -> Loop | None:
     pipeline = launch.new_pipeline(launch.beam_options(options, streaming=True))
     store = ModelStore(_local(options.model))
     folders = {role: _folder(name) for role, name in options.sources.items()}
@@ -79,12 +94,15 @@ def stream(
         interval = as_duration(options.snapshot_interval)
         publisher = Publisher(checkpoint, store, model, interval, options.keep_models, catalogue)
         checkpoint.read_with(xxh3_64_hexdigest(ascii((options.reading, model.settings, joining)).encode()))
+        checkpoint.set_fact("join", asdict(options.join) if options.join else {})
+        checkpoint.set_fact("dead letters", rejected)
         checkpoint.commit()
         inboxes = [
             Inbox(role, folder, ours, readers[role], checkpoint, controls.clock, grace, joining)
             for role, folder in folders.items()
         ]
-        loop = Loop(checkpoint, inboxes, outbox, publisher, options.join, grace, controls)
+        wanted = partial(is_taken_over, store.path)
+        loop = Loop(checkpoint, inboxes, outbox, publisher, options.join, grace, controls, wanted)
 
         assemble(pipeline, options, handle := LoopHandle(loop))
         load_step()
@@ -93,7 +111,7 @@ def stream(
             handle.run(pipeline)
         for warning in publisher.model().warnings():
             controls.tell(f"warning: {warning}")
-        return loop.status()
+        return loop
 
 
 def _local(path: str) -> str:

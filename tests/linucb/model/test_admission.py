@@ -3,7 +3,11 @@
 import pytest
 
 from linucb import Bandit, Events, LinUCBError
-from linucb.model.admission import admit
+from linucb.model.admission import Admission
+
+
+def admit(arms, *rest):
+    return Admission(arms).admit(*rest)
 
 
 def events(arms, time=0):
@@ -15,6 +19,17 @@ def test_the_first_arms_to_come_get_the_room():
     kept, rejected = admit(arms, events("cbacb"), 2, None)
     assert ("".join(kept.arms), [record.record["arm"] for record in rejected]) == ("cac", ["b", "b"])
     assert list(arms) == ["a", "c"]
+
+
+@pytest.mark.parametrize(("repeats", "most"), [(1, 10_001), (2, 90_001)])
+def test_junk_arms_leave_room_for_a_real_one(repeats, most):
+    known = Admission({})
+    junk = [f"junk{number}" for number in range(101_000)]
+    kept, rejected = known.admit(events(junk * repeats), 100_000, None)
+    assert len(kept) + len(rejected) == 101_000 * repeats
+    learned = [len(known.admit(events(["real"]), 100_000, None)[0]) for _ in range(12)]
+    assert learned.index(1) == (1 if repeats == 1 else 9) and learned[-1] == 1
+    assert len(known.arms) == most and len(known.applicants) <= 20_000
 
 
 def test_an_idle_arm_gives_up_its_room():

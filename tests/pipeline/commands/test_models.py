@@ -54,7 +54,7 @@ def test_a_retired_arm_is_never_chosen_is_still_learned_and_comes_back():
 
 def test_a_bad_day_is_learned_again_or_left_out():
     daily("0.jsonl")
-    assert_refused("rollback m.avro", 2, "--keep-models")
+    assert_refused("rollback m.avro", 2, "no earlier form")
     write_jsonl(Path("1.jsonl"), [record | {"reward": 100} for record in DAYS[1]])
     daily("1.jsonl")
     assert run("rollback m.avro")["events"] == 300

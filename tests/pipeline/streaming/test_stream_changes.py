@@ -1,5 +1,6 @@
 """Changing the model of a stream on folders."""
 
+import shutil
 import time
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from linucb.io.parsing.parser import Parser
 from linucb.stream.checkpoint import open_checkpoint
 from tests.days import assert_is_fresh, clicks, just_now, shown, without
 from tests.streaming import decisions_in, drop, events_in, stream, stream_process, wait_for
-from tests.support import attempt, linucb, write_jsonl
+from tests.support import linucb, write_jsonl
 
 LINE = ["--events", "shown", "--rewards", "clicks", "--model", "m.avro"]
 
@@ -88,15 +89,15 @@ def test_a_rollback_takes_the_checkpoint_and_its_open_joins_back(leave_out):
     with stream(*LINE) as running:
         trade("1", waiting := just_now(shown(1)))
         running.counted(opened=300, rewards_read=len(clicks(waiting)))
+    shutil.rmtree("m.avro.history")  # so that the hour's copy is made with these joins open
     with stream(*LINE, "--keep-models", 3) as running:
         running.look_again()
         trade("2", [record | {"reward": 100} for record in just_now(shown(2))])
         running.counted(opened=300, rewards_read=300)
         running.ahead = 1000
         running.counted(learned=600)
-        assert "another stream is already running" in attempt("rollback", "m.avro").err
     first = linucb("rollback", "m.avro", "--list")["kept"][0]["name"]
-    assert linucb("rollback", "m.avro", "--to", first, *["--leave-out"] * leave_out)["events"] == 300
+    assert linucb("rollback", "m.avro", "--to", first, *["--relearn"] * (not leave_out))["events"] == 300
     if not leave_out:
         trade("2", mended := just_now(shown(2)))
     with stream(*LINE) as running:

@@ -22,6 +22,7 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "retire": (models.RetireOptions, "keep arms from being chosen, and keep what was learned of them"),
     "reinstate": (models.RetireOptions, "let retired arms be chosen again"),
     "rollback": (models.RollbackOptions, "go back to a kept model"),
+    "forget": (models.ForgetOptions, "take the events of some hours, or of one visitor, out of a model"),
     "merge": (models.MergeOptions, "add up models that were trained on separate logs"),
     "report": (
         judging.ReportOptions,

@@ -12,6 +12,7 @@ from linucb.io.options import COLUMNS, FEATURES, ITEMS, JOINING, LEARNING, Readi
 from linucb.options import REQUIRED, Read, argument, checked, count, duration, fraction, option, part, switch
 from pipeline.options.base import BAD_RECORDS, JobOptions, JoinOptions, Options, inputs, more_inputs
 
+_THINNED = -1  # as a limit of `History`
 _DAILY = "day after day, with --resume"
 _BROKERS = "Kafka and Pub/Sub"
 _KAFKA_CONFIG = "Kafka client properties, such as for TLS and SASL"
@@ -73,7 +74,9 @@ class TrainOptions(LearnerOptions):
     events: list[str] = inputs("EVENTS")
     model: str = option("the model file to write", "FILE", default=REQUIRED)
     requests: list[str] | None = more_inputs("requests to answer from the new model", needs="output")
-    keep_models: int = option("keep N replaced models in MODEL.history", "N", count, default=0, group=_DAILY)
+    keep_models: int = option(
+        "keep the last N models in MODEL.history (30, thinned)", "N", count, default=_THINNED, group=_DAILY
+    )
     min_reward_ratio: float | None = option(
         "fail if the mean reward is clearly below this share of the model's", "R", fraction, group=_DAILY
     )
@@ -102,7 +105,7 @@ class StreamOptions(LearnerOptions):
     output: str | None = option("where the decisions go", "SINK", needs="requests")
     snapshot_interval: str = _streaming("between model writes (5s)", "DURATION", duration, default="5s")
     grace: str = _streaming("how far out of order records come (30s)", "DURATION", duration, default="30s")
-    keep_models: int = _streaming("keep N hourly copies in MODEL.history", "N", count, default=0)
+    keep_models: int = _streaming("keep the last N hourly copies (30, thinned)", "N", count, default=_THINNED)
     avro_schema: Sequence[tuple[str, str]] = _broker(
         "the schema of a topic that holds Avro and not JSON, such as events=event.avsc",
         "TOPIC=FILE",

@@ -17,6 +17,7 @@ from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
 from linucb.model.ledger import Ledger
+from linucb.model.memory import check_memory
 from linucb.model.model import FORMAT, Model
 from linucb.model.ranges import Ranges
 from linucb.model.snapshot import Snapshot
@@ -123,6 +124,7 @@ def read_header(file: IO[bytes], name: str) -> Header:
 
 def _whole(data: bytes, name: str) -> tuple[Header, list[Any]]:
     with _opened(io.BytesIO(data), name) as (header, reader):
+        check_memory(header.facts["arms"], header.settings)
         records = list(reader)
         if not (
             header.facts["arms"] == len(records) == len({record["arm"] for record in records})

@@ -42,6 +42,11 @@ PINNED = {
         {"due": (VALUE, "varint"), **dict.fromkeys(JOIN_BAGS, (BAG, "bytes"))},
         {"ts-join_due", "ts-join_close", "ts-join_end"},
     ),
+    "GuardEvents/Judge/ParDo(_Judge)": (
+        "varint",
+        {"guard": (VALUE, "string_utf8")},
+        {"ts-guard_release", "ts-guard_end"},
+    ),
     "GatherEvents/Gather/ParDo(_Gather)": (
         "varint",
         {"blocks": (BAG, "bytes"), "held": (VALUE, "bytes"), "arms": (VALUE, "bytes")},
@@ -55,7 +60,7 @@ PINNED = {
     "ScoreRequests/Score/ParDo(_ScoreLive)": ("varint", HELD, set()),
     "WriteModel/Refresh": (
         "varint",
-        HELD | {"unwritten": (VALUE, "bool")},
+        HELD | {"unwritten": (VALUE, "bool"), "report": (VALUE, "string_utf8")},
         {"ts-model_write", "ts-model_end"},
     ),
 }
@@ -63,6 +68,7 @@ PINNED = {
 # Flink's name for a stateful operator also holds that of its input.
 FEEDING = {
     "JoinRewards/Key by id",
+    "GuardEvents/To one key",
     "GatherEvents/Key by shard",
     "LearnArms/Key by arm",
     "ScoreRequests/To shards",

@@ -9,7 +9,7 @@ from linucb.errors import LinUCBError
 from linucb.io.store import ModelStore
 from linucb.join.batch import Carried
 from linucb.model.model import Model
-from linucb.model.reward_rate import WARNING_RATIO, RewardSums, collapse
+from linucb.model.reward_rate import RewardSums, collapse
 from transforms.base import PCollection, Stage, side
 from transforms.join import Continued
 
@@ -64,28 +64,30 @@ class Checked(NamedTuple):
 
 
 class CheckRewardRate(Stage):
-    """Takes `Events`, and gives a `Tally` that warns of a collapse. Below `least_ratio` it fails."""
+    """Takes collections of `Events`, and fails if their mean reward is below `least_ratio` of the model's."""
 
-    def __init__(self, model: Model, floor: float, least_ratio: float | None) -> None:
+    def __init__(self, model: Model, floor: float, least_ratio: float) -> None:
         super().__init__()
         self._arguments = tuple(RewardSums.of_model(model)), floor, least_ratio
 
-    def expand(self, events: PCollection) -> Checked:
+    def expand(self, parts: tuple[PCollection, ...]) -> Checked:
         return Checked(
-            events
-            | "Sum" >> beam.Map(lambda block: tuple(RewardSums.of_events(block))).with_output_types(Any)
+            [events | f"Sum {number}" >> beam.Map(_sums) for number, events in enumerate(parts)]
+            | "All sums" >> beam.Flatten()
             | "Merge" >> beam.CombineGlobally(_merged)
             | "Compare" >> beam.Map(_compare, *self._arguments)
         )
+
+
+def _sums(events: Any) -> Any:
+    return tuple(RewardSums.of_events(events))
 
 
 def _merged(parts: Any) -> Any:
     return tuple(RewardSums.merged(parts))
 
 
-def _compare(run: Any, usual: Any, floor: float, least_ratio: float | None) -> Any:
-    sums = RewardSums(*run), RewardSums(*usual)
-    if least_ratio and (found := collapse(*sums, floor, least_ratio)):
-        raise LinUCBError(f"{found}. It is below --min-reward-ratio {least_ratio:g}, so nothing was written")
-    found = collapse(*sums, floor, WARNING_RATIO)
-    return Tally(warnings=[f"{found}; --min-reward-ratio makes this a failure"] if found else [])
+def _compare(run: Any, usual: Any, floor: float, least_ratio: float) -> Any:
+    if found := collapse(RewardSums(*run), RewardSums(*usual), floor, least_ratio):
+        raise LinUCBError(f"{found}. Nothing was written; if the drop is real, give --min-reward-ratio 0")
+    return Tally()

@@ -1,5 +1,6 @@
 """Writing the model file: once for a batch, and after each change for a stream."""
 
+import json
 import logging
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,7 @@ from linucb.io import storage
 from linucb.io.catalogue import CatalogueFile
 from linucb.io.store import ModelStore
 from linucb.model.model import Model, check_arm_count
+from linucb.model.ranges import NO_RANGES, Ranges
 from transforms.base import PCollection, Stage, is_streaming, keyed, once, side, side_list
 from transforms.model_state import NO_MODEL, InitialModel, ModelState
 from transforms.reporting import METRICS_NAMESPACE
@@ -34,7 +36,8 @@ class WriteModel(Stage):
     `carried`, and with `keep` or `keep_replaced` keeps the file that it replaces. A stream writes within
     `interval` of a change, starts from the model `initial`, and keeps `keep` hourly copies. If it is
     `restored` and the runner turns out to have no state for it, it fails and leaves the file alone. A
-    stream's hybrid model takes in the items of its `catalogue`.
+    stream's hybrid model takes in the items of its `catalogue`. A batch's `ranges` are given, and a stream's
+    come among the snapshots, as the reports of `GuardEvents`.
     """
 
     def __init__(
@@ -52,12 +55,14 @@ class WriteModel(Stage):
         catalogue: CatalogueFile | None = None,
         carried: PCollection | None = None,
         keep_replaced: bool = False,
+        ranges: Any = NO_RANGES,
     ) -> None:
         super().__init__()
         self._store = ModelStore(path)
         self._settings = settings
         self._inputs = inputs
         self._carried = carried
+        self._ranges = ranges
         self._after = after
         self._expected = expected
         self._keep = keep if keep or keep_replaced else None
@@ -77,6 +82,7 @@ class WriteModel(Stage):
             beam.pvalue.AsIter(snapshots),
             side_list(self._inputs),
             side_list(self._carried),
+            side(self._ranges),
             self._keep,
             side_list(self._after),
         )
@@ -94,11 +100,12 @@ def _write_model(
     snapshots: Any,
     inputs: Any,
     carried: Any,
+    ranges: Any,
     keep: int | None,
     after: Any,
 ) -> Any:
     inputs = sorted(inputs, key=lambda item: (item.name, item.digest, item.since))
-    model = Model(settings, snapshots, inputs, *carried)
+    model = Model(settings, snapshots, inputs, *carried, ranges=ranges)
     check_arm_count(len(model.arms))
     tally = Tally(warnings=model.warnings())
     tally.counts.update(
@@ -126,6 +133,7 @@ class _RefreshModel(beam.DoFn):
     SNAPSHOTS = BagStateSpec("snapshots", BytesCoder())
     STAMP = ReadModifyWriteStateSpec("stamp", StrUtf8Coder())
     UNWRITTEN = ReadModifyWriteStateSpec("unwritten", BooleanCoder())
+    REPORT = ReadModifyWriteStateSpec("report", StrUtf8Coder())
     WRITE = TimerSpec("model_write", TimeDomain.REAL_TIME)
     END = TimerSpec("model_end", TimeDomain.WATERMARK)
 
@@ -135,6 +143,7 @@ class _RefreshModel(beam.DoFn):
         snapshots: Any = beam.DoFn.StateParam(SNAPSHOTS),
         stamp: Any = beam.DoFn.StateParam(STAMP),
         unwritten: Any = beam.DoFn.StateParam(UNWRITTEN),
+        report: Any = beam.DoFn.StateParam(REPORT),
         write: Any = beam.DoFn.TimerParam(WRITE),
         end: Any = beam.DoFn.TimerParam(END),
     ) -> None:
@@ -143,7 +152,10 @@ class _RefreshModel(beam.DoFn):
                 f"the restored state holds no model, so {self.store.path} is left alone. Restore an earlier "
                 f"savepoint, or remove {self.store.path}.start and start a new job with --resume"
             )
-        ModelState(snapshots, stamp, self.settings, self.initial).add([element[1]])
+        if isinstance(news := element[1], str):
+            report.write(news)
+        else:
+            ModelState(snapshots, stamp, self.settings, self.initial).add([news])
         if not unwritten.read():
             write.set(Timestamp(micros=now() + self.interval))
             end.set(GlobalWindow().max_timestamp())
@@ -155,10 +167,11 @@ class _RefreshModel(beam.DoFn):
         snapshots: Any = beam.DoFn.StateParam(SNAPSHOTS),
         stamp: Any = beam.DoFn.StateParam(STAMP),
         unwritten: Any = beam.DoFn.StateParam(UNWRITTEN),
+        report: Any = beam.DoFn.StateParam(REPORT),
         write: Any = beam.DoFn.TimerParam(WRITE),
     ) -> None:
         try:
-            self._write(snapshots, stamp, unwritten)
+            self._write(snapshots, stamp, unwritten, report)
         except LinUCBError as error:  # a full disk or an outage is no reason to stop answering requests
             logging.error("linucb: the model file is out of date: %s", error.args[-1])
             Metrics.counter(METRICS_NAMESPACE, "model_write_failures").inc()
@@ -170,15 +183,23 @@ class _RefreshModel(beam.DoFn):
         snapshots: Any = beam.DoFn.StateParam(SNAPSHOTS),
         stamp: Any = beam.DoFn.StateParam(STAMP),
         unwritten: Any = beam.DoFn.StateParam(UNWRITTEN),
+        report: Any = beam.DoFn.StateParam(REPORT),
         write: Any = beam.DoFn.TimerParam(WRITE),
     ) -> None:
         write.clear()  # or Flink's drain never ends
-        self._write(snapshots, stamp, unwritten)
+        self._write(snapshots, stamp, unwritten, report)
 
-    def _write(self, snapshots: Any, stamp: Any, unwritten: Any) -> None:
+    def _write(self, snapshots: Any, stamp: Any, unwritten: Any, report: Any) -> None:
         if unwritten.read():
             inputs = first.inputs if (first := self.initial.model) else ()
-            model = ModelState(snapshots, stamp, self.settings, self.initial).model(inputs)
+            model = ModelState(snapshots, stamp, self.settings, self.initial).model()
+            told = json.loads(report.read() or "{}")
+            ranges = Ranges.from_json(told.get("ranges", {}))
+            model = Model(
+                model.settings, model.arms.values(), inputs, ranges=ranges, alarm=told.get("alarm", "")
+            )
+            if model.alarm:
+                logging.error("linucb: %s", model.alarm)
             model = model.with_items(self.catalogue.current() if self.catalogue else None)
             if self.initial.store:
                 retired = self.store.retired(self.settings.retired, fresh=True)

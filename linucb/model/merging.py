@@ -13,8 +13,11 @@ from linucb.errors import UsageError
 from linucb.features.settings import Items, Settings
 from linucb.features.terms.constants import Positions
 from linucb.join.batch import Carried
+from linucb.model.gauge import Gauge
 from linucb.model.learner import learner_of
+from linucb.model.memory import check_memory
 from linucb.model.model import Model, check_arm_count
+from linucb.model.ranges import NO_RANGES
 from linucb.model.snapshot import Snapshot
 
 
@@ -32,6 +35,7 @@ def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Mod
         for name, model in models.items()
         if sum(item.length for item in model.inputs) * (model.settings.encoder.positions + 1) < model.events
     ]
+    check_memory(len({arm for model in models.values() for arm in model.arms}), settings)
     arms: dict[str, Snapshot] = {}
     learner, alike = learner_of(settings), [model.under(settings) for model in models.values()]
     for arm, snapshot in (pair for model in alike for pair in model.arms.items()):
@@ -39,7 +43,8 @@ def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Mod
     carried = Carried.concat(Carried.from_text(model.carried) for model in alike if model.carried)
     carried = replace(carried, decisions=carried.decisions.distinct())
     inputs = [item for model in models.values() for item in model.inputs]
-    total = Model(settings, arms.values(), inputs, carried.to_text())
+    ranges = sum(map(Gauge(settings.encoder).first_ranges, alike), NO_RANGES)
+    total = Model(settings, arms.values(), inputs, carried.to_text(), ranges=ranges)
     check_arm_count(len(total.arms))
     return total, warnings
 

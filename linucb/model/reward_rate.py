@@ -8,7 +8,6 @@ import numpy as np
 from linucb.data.events import Events
 from linucb.model.model import Model
 
-WARNING_RATIO = 0.5
 _LEAST_EVENTS = 100  # a model with fewer has no usual rate
 _SIGMAS = 3.5  # chance alone gets so far once in 4,000 runs, or more seldom
 

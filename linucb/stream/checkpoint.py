@@ -51,7 +51,8 @@ _PRAGMAS = "page_size = 32768", "secure_delete = OFF", "journal_mode = WAL", "sy
 _REWOUND = {
     "joins": "1",
     **dict.fromkeys(("files", "contents"), "role != 'requests'"),
-    "facts": "name IN ('settings', 'options', 'counts', 'clock', 'newest events', 'newest rewards', "
+    "facts": "name IN ('settings', 'options', 'counts', 'clock', 'guard', "
+    " 'newest events', 'newest rewards', "
     "'one spelling of ids')",
 }
 _OLDEST_SQLITE = 3, 24  # for ON CONFLICT

@@ -5,8 +5,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from linucb import model_file
+from linucb.data import times
 from linucb.data.times import SECOND
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
@@ -14,7 +16,10 @@ from linucb.io import storage
 from linucb.io.catalogue import CatalogueFile
 from linucb.io.reader import EVENTS
 from linucb.io.store import ModelStore
+from linucb.model.gauge import Gauge
+from linucb.model.guard import Guard
 from linucb.model.model import Model
+from linucb.model.ranges import Ranges
 from linucb.model.snapshot import Snapshot
 from linucb.stream.checkpoint import Checkpoint
 from linucb.stream.start import StartingModel
@@ -49,7 +54,8 @@ class CheckpointedModel:
     def own_model(self) -> StartingModel | None:
         if self._settings is None:
             return None
-        return StartingModel(Model(self._settings, self._checkpoint.snapshots()), None)
+        ranges = Ranges.from_json(self._checkpoint.fact("guard", {}).get("ranges", {}))
+        return StartingModel(Model(self._settings, self._checkpoint.snapshots(), ranges=ranges), None)
 
 
 def _retired_if_ours(
@@ -86,6 +92,10 @@ class Publisher:
         self.initial = model
         self.settings = model.settings
         self.arms = dict(model.arms)
+        encoder = model.settings.encoder
+        self.guard = Guard(encoder, Gauge(encoder).first_ranges(model), checkpoint.fact("guard"))
+        self._alarm = ""  # as last written
+        self._store_guard()
         self._on_disk = store.digest()
         self._changed = self._may_expire = True
         self.written_at = -float("inf")
@@ -94,7 +104,12 @@ class Publisher:
         checkpoint.store_snapshots(self.arms.values(), only=True)
         checkpoint.inherit(EVENTS, model.inputs)
 
+    def _store_guard(self) -> None:
+        self._checkpoint.set_fact("guard", self.guard.to_json())
+
     def update(self, snapshots: Iterable[Snapshot]) -> None:
+        self._store_guard()
+        self._changed |= self.guard.alarm != self._alarm
         for snapshot in snapshots:
             self._changed = self._may_expire = True
             self._checkpoint.store_snapshots([snapshot])
@@ -103,8 +118,10 @@ class Publisher:
             else:
                 self.arms[snapshot.arm] = snapshot
 
-    def expired(self) -> list[Snapshot]:
-        """For the learner: the arms that the model no longer holds."""
+    def expired(self) -> list[Any]:
+        """For the learner, the arms that the model no longer holds; for the guard, None if its hold is up."""
+        if self.guard.due <= times.now():
+            return [None]
         if not (self.settings.arm_ttl and self._may_expire):
             return []
         self._may_expire = False
@@ -114,7 +131,10 @@ class Publisher:
     def model(self) -> Model:
         inputs = self._checkpoint.newest_progress(EVENTS, INPUTS_LISTED)
         catalogue = self.catalogue.current() if self.catalogue else None
-        return Model(self.settings, self.arms.values(), inputs).with_items(catalogue)
+        model = Model(
+            self.settings, self.arms.values(), inputs, ranges=self.guard.ranges, alarm=self.guard.alarm
+        )
+        return model.with_items(catalogue)
 
     def refresh(self, *, now: bool = False) -> None:
         """Write the model file if it is due. Call only when the checkpoint holds a finished micro-batch."""
@@ -125,6 +145,7 @@ class Publisher:
         if copy := self.store.history.keep_hourly(data, self._keep):
             self._checkpoint.keep_with(self.store.path, copy)
         self._changed = False
+        self._alarm = self.guard.alarm
         self.written_at = time.monotonic()
 
     def _write(self, data: bytes) -> bool:

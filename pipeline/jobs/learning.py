@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from linucb.features.changes import dropped_features
 from linucb.io.parsing.resumed import changes
 from linucb.io.store import ModelStore
+from linucb.model.gauge import Gauge
 from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import say
 from pipeline.jobs.batch import BatchJob
@@ -12,6 +13,7 @@ from pipeline.options.learning import TrainOptions
 from pipeline.runners.launch import worker_count
 from transforms import ReadEvents, ReadRequests
 from transforms.base import PCollection
+from transforms.guard import Screened, ScreenEvents
 from transforms.learn import hot_arms
 from transforms.read import EventLog
 from transforms.resuming import CheckRewardRate, PackCarried, continued
@@ -20,7 +22,7 @@ from transforms.resuming import CheckRewardRate, PackCarried, continued
 class Joined(NamedTuple):
     events: PCollection
     amendments: PCollection | None = None  # of the events that the resumed model has learned
-    carried: PCollection | None = None  # the joins that stay open, for the model to keep
+    carried: PCollection | None = None  # the joins that stay open
 
 
 class LearningJob(BatchJob):
@@ -53,19 +55,30 @@ class LearningJob(BatchJob):
         return log
 
     def join_rewards(self, log: EventLog) -> Joined:
-        """The events with their rewards, whose mean is checked against the resumed model's."""
         options = self._train
+        if not options.join:
+            return Joined(self.rewarded(log.events, self._read, options))
+        earlier = continued(self.pipeline, options.resume, self._resumed, log.settings)
+        outputs = self.joined(log.events, self._read, options, continued=earlier)
+        return Joined(
+            outputs.events, None if earlier.carried is None else outputs.amendments, outputs.carried
+        )
+
+    def screen(self, joined: Joined, log: EventLog) -> Screened:
+        """Without outliers, and with `carried` as the model keeps it. A collapse of the rewards fails."""
+        options, resumed = self._train, self._resumed
+        stated = Gauge(self.settings.encoder).stated(options.reward_range, options.feature_range)
+        learned = Gauge((resumed or self).settings.encoder).first_ranges(resumed).stating(stated)
+        screen = ScreenEvents(log.settings, learned, joined.amendments, joined.carried)
+        screened: Screened = self.watch(joined.events | screen)
+        if resumed and options.min_reward_ratio:
+            check = CheckRewardRate(resumed, options.default_reward, options.min_reward_ratio)
+            self.watch((screened.events, screened.held) | check)
         if options.join:
-            earlier = continued(self.pipeline, options.resume, self._resumed, log.settings)
-            outputs = self.joined(log.events, self._read, options, continued=earlier)
-            carried = self.watch(outputs.carried | PackCarried(options.join.wait)).text
-            joined = Joined(outputs.events, None if earlier.carried is None else outputs.amendments, carried)
-        else:
-            joined = Joined(self.rewarded(log.events, self._read, options))
-        if self._resumed:
-            check = CheckRewardRate(self._resumed, options.default_reward, options.min_reward_ratio)
-            self.watch(joined.events | check)
-        return joined
+            return screened._replace(
+                carried=self.watch(screened.carried | PackCarried(options.join.wait)).text
+            )
+        return screened
 
     def read_requests(self, paths: list[str], settings: Any) -> PCollection:
         reading, paged = self._train.reading.at_any_time(), bool(self._train.training.slots)

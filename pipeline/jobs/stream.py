@@ -1,22 +1,32 @@
 """The graph of `linucb stream`. Its ends are folders or brokers."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import apache_beam as beam
 
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, open_catalogue
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader, stream_readers
+from linucb.model.gauge import Gauge
+from linucb.model.snapshot import Snapshot
 from pipeline.options.learning import StreamOptions
 from transforms import LearnArms, ScoreRequests
-from transforms.base import PCollection
+from transforms._compat import lean_flat_map
+from transforms.base import PCollection, meet
 from transforms.gather import GatherEvents
+from transforms.guard import GuardEvents, GuardStore
 from transforms.join import join_by
 from transforms.live_join import JoinStore
 from transforms.model_state import InitialModel
 
 
+class Store(JoinStore, GuardStore, Protocol):
+    """The state of the stream on folders."""
+
+
 class Streamed(NamedTuple):
-    snapshots: PCollection
+    snapshots: PCollection  # on a broker, with the guard's reports for `WriteModel`
     decisions: PCollection | None
     stages: list[Any]  # the results that have a `rejected` and a `tally`
     learner_tally: PCollection
@@ -30,13 +40,14 @@ def learn_and_answer(
     *,
     join_shards: int = 1,
     scorer_shards: int = 1,
-    store: JoinStore | None = None,
+    store: Store | None = None,
     expired: PCollection | None = None,
     catalogue: CatalogueFile | None = None,
 ) -> Streamed:
     """A savepoint finds its state by these labels, so they never change.
 
-    The stream on folders has a `store` for its joins, gathers events itself, and names the `expired` arms.
+    The stream on folders has a `store` for its joins and its guard, and gathers events itself. It names the
+    `expired` arms, and among them gives None when the guard's hold has expired.
     """
     events, stages, decisions = blocks[EVENTS], [], None
     if options.join:
@@ -50,10 +61,15 @@ def learn_and_answer(
         )
         stages.append(joined := events | "JoinRewards" >> join)
         events = joined.events
+    if expired is not None:
+        events = (events, expired) | "With expired" >> beam.Flatten()
+        expired = expired | "Expired arms" >> lean_flat_map(_only_snapshots)
+    stated = Gauge(settings.encoder).stated(options.reward_range, options.feature_range)
+    stages.append(guarded := events | "GuardEvents" >> GuardEvents(settings, stated, initial, store))
     gather = GatherEvents(
         settings, interval=0 if store else options.snapshot_interval, shards=join_shards, initial=initial
     )
-    stages.append(gathered := events | "GatherEvents" >> gather)
+    stages.append(gathered := guarded.events | "GatherEvents" >> gather)
     learner = LearnArms(
         settings, resume=expired, initial=initial, learn=options.learn, retire=not store, shards=join_shards
     )
@@ -71,7 +87,12 @@ def learn_and_answer(
         )
         stages.append(scored := blocks[REQUESTS] | "ScoreRequests" >> scorer)
         decisions = scored.decisions
-    return Streamed(learned.snapshots, decisions, stages, learned.tally)
+    snapshots = learned.snapshots if store else meet(learned.snapshots, guarded.reports)
+    return Streamed(snapshots, decisions, stages, learned.tally)
+
+
+def _only_snapshots(expired: Any) -> Any:
+    return [expired] if isinstance(expired, Snapshot) else []
 
 
 def open_inputs(options: StreamOptions, settings: Settings) -> tuple[dict[str, Reader], CatalogueFile | None]:

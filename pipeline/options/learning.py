@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009  (each call makes a dataclass field)
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -45,6 +46,21 @@ def _for_topic(read_value: Read) -> Read:
     return read
 
 
+def _ends(text: str) -> tuple[float, float]:
+    low, high = map(float, text.split(","))
+    return low, high
+
+
+_range = checked("LOW,HIGH, such as 0,500", _ends, lambda ends: -math.inf < ends[0] <= ends[1] < math.inf)
+
+
+def _named_range(text: str) -> tuple[str, Any]:
+    name, _, ends = text.rpartition("=")
+    if not name:
+        raise UsageError(f"must be NAME=LOW,HIGH, not {text!r}")
+    return name, _range(ends)
+
+
 _schema_id = checked("a schema's number", int, lambda value: 0 <= value < 2**31)
 _port = checked("a port, from 0 to 65535", int, lambda value: 0 <= value < 2**16)
 
@@ -67,6 +83,17 @@ class LearnerOptions(JoinOptions, JobOptions):
         default="auto",
         group=LEARNING,
     )
+    reward_range: tuple[float, float] | None = option(
+        "rewards outside it are outliers (learned from the events)", "LOW,HIGH", _range, group=BAD_RECORDS
+    )
+    feature_range: Sequence[tuple[str, tuple[float, float]]] = option(
+        "the same for a number, or the weight",
+        "NAME=LOW,HIGH",
+        _named_range,
+        default=(),
+        repeats=True,
+        group=BAD_RECORDS,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +104,12 @@ class TrainOptions(LearnerOptions):
     keep_models: int = option(
         "keep the last N models in MODEL.history (30, thinned)", "N", count, default=_THINNED, group=_DAILY
     )
-    min_reward_ratio: float | None = option(
-        "fail if the mean reward is clearly below this share of the model's", "R", fraction, group=_DAILY
+    min_reward_ratio: float = option(
+        "fail if the mean reward is clearly below this share of the model's (0.5)",
+        "R",
+        fraction,
+        default=0.5,
+        group=_DAILY,
     )
     training: Training = part(
         Training,

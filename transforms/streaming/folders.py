@@ -20,6 +20,7 @@ from linucb.data.events import Events
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS
 from linucb.join.open_joins import Bag
 from linucb.join.rules import Rewards
+from linucb.model.guard import Guard
 from linucb.model.model import Model
 from linucb.stream.loop import Loop
 from transforms._compat import LeanDoFn, lean_flat_map, live_test_stream
@@ -56,6 +57,11 @@ class LoopHandle(OnePerProcess):
         except Exception as error:
             self._failure = error
             raise
+
+    @contextmanager
+    def guard(self) -> Iterator[Guard]:
+        with self.bags():
+            yield self.loop.publisher.guard
 
     def script(self) -> Iterator[Any]:
         try:

@@ -95,20 +95,19 @@ def test_open_joins_past_the_limit_are_told(monkeypatch):
     assert "has room for 2 open joins" in warning
 
 
-def test_a_file_of_clicks_that_is_cut_short_warns_or_fails_and_the_whole_one_mends_the_model():
+def test_a_file_of_clicks_that_is_cut_short_fails_and_the_whole_one_mends_the_model():
     write_day(0)
     linucb(*line(0, *FEATURES))
     write_day(1)
     whole, before = read_jsonl("clicks/1.jsonl"), Path("m.avro").read_bytes()
     write_jsonl(Path("clicks/1.jsonl"), whole[:19])
-    result = attempt(*line(1, "--min-reward-ratio", "0.5"))
+    result = attempt(*line(1))
     assert result.code == 1 and "reward rate has collapsed" in result.err
     assert Path("m.avro").read_bytes() == before
 
-    (warning,) = linucb(*line(1))["warnings"]
-    assert "reward rate has collapsed" in warning
+    assert linucb(*line(1, "--min-reward-ratio", "0"))["learned"] > 0
     write_day(1)
-    assert linucb(*line(1, "--min-reward-ratio", "0.5"))["learned"] == 0
+    assert linucb(*line(1))["learned"] == 0
     assert_is_fresh("m.avro", until_midnight(2))
     assert Bandit.load("m.avro").choose(EVERY[0]).arm in ("hat", "mug", "pen")
 

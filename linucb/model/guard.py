@@ -5,6 +5,7 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,12 +18,24 @@ from linucb.errors import LinUCBError
 from linucb.features.changes import moved, sources
 from linucb.features.encoder import Encoder
 from linucb.model.gauge import Gauge, outside
-from linucb.model.ranges import ENOUGH, FEATURE, NO_RANGES, ORDINARY, REWARD, Range, Ranges, ceiling
+from linucb.model.ranges import (
+    ENOUGH,
+    FEATURE,
+    LEAST_MAGNITUDE,
+    NO_RANGES,
+    ORDINARY,
+    REWARD,
+    Range,
+    Ranges,
+    ceiling,
+    magnitudes,
+)
 
 HOLD = 600 * SECOND  # how long a stream waits for other values to judge a large one by
 _LASTING = 20  # a run of this many outliers is a change of scale
 _STARTING = 3  # during a run of this many a field's range stands still, or it would follow the change
 _JUNK_SHARE = 0.02  # of a batch's events; more outliers than this are not a few bad records
+_LEAP = 4  # magnitudes, as from any reward to 1,000 times as much
 _SURE = 32  # values, before a worker trusts its own part of a batch
 
 
@@ -55,10 +68,36 @@ class Seen:
     ranges: Ranges = NO_RANGES  # with the outliers
     passed: Mapping[str, float] = field(default_factory=dict)  # the largest size that went to the learner
     newest: Mapping[str, int] = field(default_factory=dict)  # the time of the last value that did
+    periods: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # of the rewards of each magnitude
 
     def __add__(self, other: Self) -> Self:
         passed, newest = _greater(self.passed, other.passed), _greater(self.newest, other.newest)
-        return type(self)(self.events + other.events, self.ranges + other.ranges, passed, newest)
+        periods = dict(self.periods)
+        for magnitude, (first, last) in other.periods.items():
+            own = periods.get(magnitude, (first, last))
+            periods[magnitude] = min(first, own[0]), max(last, own[1])
+        return type(self)(self.events + other.events, self.ranges + other.ranges, passed, newest, periods)
+
+    def rewards_leap(self) -> bool:
+        """Whether many rewards of one size all come before many that are far larger."""
+        counts = self.ranges.counts.get(REWARD, {})
+        common = [magnitude for magnitude, count in counts.items() if count >= _LASTING]
+        return any(
+            high >= max(1, low + _LEAP) and self.periods[low][1] < self.periods[high][0]
+            for low, high in product(common, common)
+        )
+
+
+def _periods(events: Events) -> dict[int, tuple[int, int]]:
+    rows = np.flatnonzero(events.rewards)
+    sizes, times = magnitudes(events.rewards[rows]) - LEAST_MAGNITUDE, events.times[rows]
+    counts = np.bincount(sizes)
+    first, last = np.full(len(counts), END_OF_TIME), np.full(len(counts), NO_TIME)
+    np.minimum.at(first, sizes, times)
+    np.maximum.at(last, sizes, times)
+    return {
+        int(size) + LEAST_MAGNITUDE: (int(first[size]), int(last[size])) for size in np.flatnonzero(counts)
+    }
 
 
 def _greater(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +115,7 @@ class Screen:
         gauge, learned = self._gauge, self._learned
         large = gauge.large(events, learned.stated)
         doubted = _doubted(large, learned, self.seen.ranges)
-        self.seen += Seen(len(events), gauge.count(events, doubted))
+        self.seen += Seen(len(events), gauge.count(events, doubted), periods=_periods(events))
         held = None
         rows = gauge.beyond(events, {name: _trusted(learned, name, self.seen.ranges) for name in doubted})
         if rows.any():
@@ -117,7 +156,8 @@ class Verdict:
                 outliers[name] += len(times)
                 latest[name] += int((times > seen.newest.get(name, NO_TIME)).sum())
         for name in self._changed(outliers, latest):
-            usual = learned.describe(name, NO_RANGES if learned.total(name) >= ENOUGH else seen.ranges)
+            is_known = name in learned.stated or learned.total(name) >= ENOUGH
+            usual = learned.describe(name, NO_RANGES) if is_known else "the size of the others"
             raise LinUCBError(f"{changed_scale(name, usual)}. Nothing was written")
 
     def _changed(self, outliers: Counter[str], latest: Counter[str]) -> Iterator[str]:
@@ -131,6 +171,8 @@ class Verdict:
                 yield name
         alike = seen.ranges.within({REWARD: self._learned.same_scale(REWARD)}).total(REWARD)
         if seen.ranges.total(REWARD) - alike >= max(_LASTING, alike):
+            yield REWARD
+        if REWARD not in self._learned.stated and seen.rewards_leap():
             yield REWARD
 
 

@@ -86,13 +86,13 @@ class TestOutliers:
                 assert outliers(blocks(clicks(1000, 0.03, seed) * amounts * 10.0**seed, size)) == []
 
 
-@pytest.mark.parametrize("start", [500, 1750])
-def test_a_change_of_scale_fails_a_batch(start):
-    rewards = clicks(2000)
+@pytest.mark.parametrize(("start", "spread"), [(1000, 0), (19_700, 0), (10_000, 1.5)])
+def test_a_change_of_scale_fails_a_batch(start, spread):
+    rewards = clicks(20_000) * np.random.default_rng(1).lognormal(0, spread, 20_000)
     rewards[start:] *= 1000
     with pytest.raises(LinUCBError, match=r"scale of the reward has changed.*--reward-range"):
         in_batch(blocks(rewards, 250))
-    assert in_batch(blocks(rewards, 250), Ranges(stated={"reward": (0, 1000)})) == []
+    assert in_batch(blocks(rewards, 250), Ranges(stated={"reward": (0, 1e6)})) == []
 
 
 @pytest.mark.parametrize("spread", [0, 1.5])

@@ -45,6 +45,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Over 5% of requests fail. linucb_refusals_total has the reasons."}
+      - alert: LinUCBEventsSetAside
+        expr: linucb_model_alarm == 1
+        labels: {severity: warning}
+        annotations: {summary: "The scale of a value has changed, so events are not learned. /healthz has the cause."}
       - alert: LinUCBSlow
         expr: histogram_quantile(0.99, rate(linucb_http_request_seconds_bucket{route="/v1/decisions"}[5m])) > 0.1
         for: 10m

@@ -2,10 +2,16 @@
 
 import base64
 import binascii
+import gzip
 import hmac
+import io
+import ipaddress
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import orjson
 
@@ -46,7 +52,7 @@ ROUTES = {
     SCHEMA: Route("GET"),
     PAGE: Route("GET", _of_type(b"text/html; charset=utf-8")),
 }
-_STATUSES = {"bad_json": 400, "record_too_large": 413}  # any other bad record is a 422
+_STATUSES = {"bad_json": 400, "id_conflict": 409, "record_too_large": 413}  # any other bad record is a 422
 _TOO_LARGE = f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes"
 
 
@@ -67,23 +73,26 @@ class Refusal(Exception):
 
 
 class App:
-    def __init__(self, loops: Sequence[Loop], show: Show, key: str) -> None:
+    def __init__(self, loops: Sequence[Loop], show: Show, key: str, host: str = "localhost") -> None:
         """`show` answers the routes that take no records. Requests to no route count for the first loop."""
         self._routes = {_path(loop, route): (loop, route) for loop in loops for route in ROUTES}
         self._no_route = loops[0], "other"
         self._show = show
         self._key = key.encode()
+        self._host = host.lower()
 
     async def __call__(self, scope: Any, receive: Receive, send: Callable[[Any], Awaitable[None]]) -> None:
         started = perf_counter()
         loop, route = self._routes.get(scope["path"], self._no_route)
         try:
-            headers = self._admit(route, scope["method"], dict(scope["headers"]))
+            headers = self._admit(route, scope["method"], given := dict(scope["headers"]))
             message = await receive()
             body = message.get("body", b"")
             whole = not message.get("more_body", True) and len(body) <= MAX_BODY_BYTES
             if not whole and (body := await _body(message, receive)) is None:
                 return
+            if body and given.get(b"content-encoding", b"").lower() in (b"gzip", b"x-gzip"):
+                body = _inflated(body)
             if route == DECISIONS:
                 status, answer = await loop.decide(body)
             elif route == REWARDS:
@@ -107,6 +116,9 @@ class App:
         route = ROUTES.get(path)
         if self._key and (route is None or route.guarded):
             self._check_key(headers.get(b"authorization", b""), for_browser=path == PAGE)
+        if not (self._key or _is_own(headers.get(b"host", b"localhost"), self._host)):
+            message = "a server without LINUCB_API_KEY answers only to localhost and to its --host"
+            raise Refusal(403, "wrong_host", message)
         if route is None:
             raise Refusal(404, "not_found", f"there is no such route; {SCHEMA} lists them")
         if method != route.method and (method, route.method) != ("HEAD", "GET"):
@@ -134,6 +146,26 @@ class App:
 
 def _path(loop: Loop, route: str) -> str:
     return f"/{loop.config.name}{route}" if loop.config.name else route
+
+
+@lru_cache(maxsize=16)
+def _is_own(header: bytes, host: str) -> bool:
+    """A web page can point its own name at this machine, but its requests still carry that name."""
+    try:
+        name = (urlsplit(f"//{header.decode()}").hostname or "").removesuffix(".")
+        return name in (host, "localhost") or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _inflated(body: bytes) -> bytes:
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise BadRecord("bad_json", "the body is not whole gzip, as its Content-Encoding says") from None
+    if len(body) > MAX_BODY_BYTES:
+        raise BadRecord("record_too_large", f"{_TOO_LARGE} once it is inflated")
+    return body
 
 
 async def _body(message: Any, receive: Receive) -> bytes | None:

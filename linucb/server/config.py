@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from linucb.data.times import SECOND
 from linucb.stream.brokers.topics import Topic
 
 
@@ -25,6 +26,8 @@ class Config:
     arm_column: str | None = None  # a catalogue's key
     time_unit: str = "s"
     time_format: str | None = None
+    wait: int = 600 * SECOND  # the join's, in microseconds
+    grace: int = 30 * SECOND
     lag: float  # seconds from a decision until the model file should have it
     keep_logs: float | None = None  # seconds
 

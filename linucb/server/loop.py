@@ -3,12 +3,16 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from linucb.bandit import Bandit
+from linucb.data.fields import ID_AND_TIME, is_page, request_fields
+from linucb.data.times import NO_TIME, as_time, format_duration, format_time, now
+from linucb.data.values import as_text
 from linucb.errors import BadRecord
 from linucb.server.config import Config
 from linucb.server.log import Entry, FileLog, Log
@@ -46,6 +50,17 @@ def _fail(answer: Answer, error: Exception) -> None:
         answer.set_exception(error)
 
 
+def _asked(decision: dict[str, Any]) -> dict[str, Any]:
+    """What its request said. The time is left out, since a caller may stamp each try anew."""
+    fields = request_fields(list(decision), is_page(decision.get("slots")))
+    return {own: decision[name] for own, name in fields.items() if own not in ID_AND_TIME}
+
+
+def _shown(decision: dict[str, Any]) -> list[str]:
+    page: Any = decision.get("slots")
+    return [slot["arm"] for slot in page] if is_page(page) else [decision["arm"]]
+
+
 def _open_log(config: Config) -> Log:
     if isinstance(config.log, Path):
         return FileLog(config.log, config.recent_ids, config.keep_logs)
@@ -62,6 +77,7 @@ class Loop:
         self.bandit = Bandit.load(config.last_good_model, **config.choosing)
         self.log = _open_log(config)
         self.traffic = Traffic()
+        self.learned_until = NO_TIME  # the time of the model's newest event
         self._arms = deque[str](maxlen=_RECENT_ARMS)
         self._checks = Checks(self.bandit.settings, config)
         self._waiting: list[tuple[bytes, Answer]] = []
@@ -101,7 +117,7 @@ class Loop:
     async def _store(self, made: list[_Made]) -> None:
         entries = [entry for _, _, own in made for entry in own]
         try:
-            lines = await self.log.add_decisions(entries)
+            lines = await self.log.add_decisions(entries, partial(self._settle, entries, made[0][1]))
         except Exception as error:
             if isinstance(error, BadRecord) and len(made) > 1:  # one caller's fault must not refuse the rest
                 await asyncio.gather(*(self._store([one]) for one in made))
@@ -118,10 +134,28 @@ class Loop:
             if not answer.cancelled():
                 answer.set_result((200, b"[%b]\n" % b",".join(lines[start:end]) if many else lines[start]))
 
+    def _settle(self, entries: list[Entry], listed: bool, index: int, earlier: bytes) -> bytes:
+        """The answer to a request whose id is known. A decision holds all that its request said."""
+        stored, fresh = orjson.loads(earlier), orjson.loads(entries[index][1])
+        if _asked(stored) != _asked(fresh):
+            fault = BadRecord("id_conflict", "another request has had this event_id; give each its own")
+            raise BadEntry(index, fault) if listed else fault
+        if self._checks.retired.isdisjoint(_shown(stored)):
+            return earlier
+        # Of an id's decisions the join takes the earliest, or else the one whose arm a reward names. Once the
+        # stream may have passed the first one's time, only the second way gives what a batch would.
+        first = as_time(stored["timestamp"])
+        fresh["timestamp"] = format_time(first - 1 if first > now() - self.config.grace // 2 else now())
+        return orjson.dumps(fresh, option=orjson.OPT_APPEND_NEWLINE)
+
     def _decision(self, request: Any) -> Entry:
         checks = self._checks
-        given = checks.reader.field(checks.request(request), "timestamp")
-        timestamp = None if given is None else checks.time(given)
+        record = checks.request(request)
+        timestamp = None
+        if (given := checks.reader.field(record, "timestamp")) is not None:
+            timestamp = format_time(time := checks.time(given))
+            if time < now() - self.config.wait - self.config.grace // 2:
+                self._check_is_retry(as_text(checks.reader.field(record, "event_id"), "event_id"))
         decision = self.bandit.choose(request, top_k=self.config.top_k, timestamp=timestamp)
         self._arms.append(decision.arm[:100])
         if more := decision.more:
@@ -129,6 +163,15 @@ class Loop:
             if more.get("control_by", "") is None:
                 self.traffic.records["keyless"] += 1
         return decision.event_id, decision.to_line()
+
+    def _check_is_retry(self, event_id: str | None) -> None:
+        if not (event_id and self.log.find(event_id)):
+            wait = format_duration(self.config.wait)
+            raise BadRecord(
+                "late_decision",
+                f"timestamp: it is older than the --reward-wait of {wait}, so the joins of its time have "
+                "closed; check its time zone, or leave it out",
+            )
 
     async def reward(self, body: bytes) -> tuple[int, bytes]:
         entries = _entries(decode(body), self._reward)
@@ -138,4 +181,28 @@ class Loop:
 
     def _reward(self, given: Any) -> Entry:
         reward = self._checks.reward(given)
+        if given.get("timestamp"):
+            self._check_join_is_open(reward)
+        if self._checks.retired and "arm" not in reward and self.log.is_repeated(reward["event_id"]):
+            self._name_arm(reward)
         return reward["event_id"], orjson.dumps(reward, option=orjson.OPT_APPEND_NEWLINE)
+
+    def _check_join_is_open(self, reward: dict[str, Any]) -> None:
+        """A reward that happened in time and is sent too late would be in the log, but never in the model."""
+        wait, time = self.config.wait, as_time(reward["timestamp"])
+        closed = min(self.learned_until, now() - wait - self.config.grace)
+        if time - wait > closed:
+            return
+        line = self.log.find(reward["event_id"])
+        decided = as_time(orjson.loads(line)["timestamp"]) if line else time
+        if time - wait <= decided <= closed:
+            message = "timestamp: its decision's join has closed; send it sooner, or raise --reward-wait"
+            raise BadRecord("late_reward", message)
+
+    def _name_arm(self, reward: dict[str, Any]) -> None:
+        """Its decision has replaced one for a retired arm, and the join must take the one that was shown."""
+        if line := self.log.find(reward["event_id"]):
+            shown = _shown(decision := orjson.loads(line))
+            slot = reward.get("slot", 0) if is_page(decision.get("slots")) else 0
+            if slot < len(shown) and "ranking" not in decision:  # of a ranking, any arm may have been shown
+                reward["arm"] = shown[slot]

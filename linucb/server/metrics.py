@@ -36,6 +36,7 @@ class _Metrics(Collector):
         yield _gauge("log_writable", "Whether records can be stored.", not loop.log_problem)
         yield _gauge("model_readable", "Whether the model file could be read.", not loop.model_problem)
         yield _gauge("model_overdue", "Whether the model lags by more than the join does.", loop.overdue)
+        yield _gauge("model_alarm", "Whether most events are being set aside.", bool(loop.model.alarm))
         yield _gauge("model_age_seconds", "Time since the model in use was written.", loop.model_age)
         yield _gauge("model_events", "Events that the model in use has learned.", loop.model.events)
         if learner := loop.learner:

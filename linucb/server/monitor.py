@@ -156,6 +156,8 @@ class Monitor:
             "learner": "down" if self.learner_problem else learning,
             "log": "unwritable" if self.log_problem else "ok",
         }
+        if self.model.alarm:
+            parts["alarm"] = self.model.alarm
         return {"status": "ok" if set(parts.values()) == {"ok"} else "degraded"} | parts
 
     def page(self) -> bytes:
@@ -177,6 +179,8 @@ class Monitor:
             yield f"decisions and rewards are being refused, since {self.log_problem}"
         if self.model_problem:
             yield f"answers come from the last good model: {self.model_problem}"
+        if self.model.alarm:
+            yield self.model.alarm
         if self.learner_problem:
             yield f"the learner has stopped, and is being started again: {self.learner_problem}"
         elif self.overdue:

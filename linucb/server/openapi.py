@@ -53,6 +53,7 @@ class Health(Struct):
     model: str
     learner: str
     log: str
+    alarm: Annotated[str, Meta(description="Why most events are being set aside.")] | UnsetType = UNSET
 
 
 class Refusal(Struct):
@@ -79,7 +80,8 @@ _REFUSALS = {
     code: _content(meaning, _named("Refusal"))
     for code, meaning in {
         "400": "The body is not JSON, or is nested too deeply.",
-        "403": "A web page of another site sent it.",
+        "403": "A web page of another site sent it, or it is addressed to another host.",
+        "409": "Its event_id is that of another request.",
         "413": "It is past a limit of size.",
         "422": "A record cannot be used. Nothing was stored.",
         "503": "The log cannot be written. Send it again later.",

@@ -8,8 +8,9 @@ import orjson
 from msgspec import Meta, Struct
 
 from linucb.data.fields import CONTROL_FIELDS, ITEM_FIELDS, PER_CANDIDATE
-from linucb.data.times import as_record_time, format_time, now
-from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, plain_name
+from linucb.data.limits import MAX_COLUMNS, MAX_NAME
+from linucb.data.times import CLOCK_SKEW, EARLIEST, as_record_time, format_duration, format_time, now
+from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, nested_value, plain_name
 from linucb.errors import BadRecord
 from linucb.features.records import Record, record_encoder
 from linucb.features.settings import Settings
@@ -19,7 +20,7 @@ from linucb.server.config import Config
 MAX_BODY_BYTES = 2**20
 MAX_RECORDS = 1000
 MAX_CANDIDATES = 10_000
-_MAX_ID = 256
+MAX_FIELDS = MAX_COLUMNS - 100  # a decision adds its own
 _MAX_KNOWN_NAMES = 10_000
 
 
@@ -29,9 +30,21 @@ def _any(*types: str, **schema: Any) -> Meta:
 
 
 Number = Annotated[Any, _any("number", "boolean")]
-Id = Annotated[str, Meta(max_length=_MAX_ID)] | int | float | bool | None
+# A number that is a name is written out in full.
+Id = (
+    Annotated[str, Meta(max_length=MAX_NAME)]
+    | int
+    | Annotated[float, Meta(ge=-1e250, le=1e250)]
+    | bool
+    | None
+)
 Time = Annotated[Any, _any("string", "number", "null", description="ISO 8601, or since 1970 in --time-unit")]
-Candidate = Annotated[Any, _any("string", "number", "boolean", "object")]
+
+
+class Item(Struct):
+    """A candidate whose further fields are its features."""
+
+    arm: Id = None
 
 
 class Request(Struct):
@@ -41,7 +54,7 @@ class Request(Struct):
     timestamp: Time = None
     context: list[Number] | None = None
     shared_context: list[Number] | None = None
-    candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+    candidates: Annotated[list[Id | Item], Meta(max_length=MAX_CANDIDATES)] | None = None
     candidate_contexts: list[list[Number]] | None = None
     candidate_shared_contexts: list[list[Number]] | None = None
     slots: Annotated[float | None, Meta(description="Under --slots, how many arms the page has.")] = None
@@ -54,7 +67,7 @@ class Reward(Struct):
     reward: Number = None
     timestamp: Time = None
     reward_id: Id = None
-    arm: str | float | bool | None = None
+    arm: Id = None
     slot: Annotated[Any, _any("number", "boolean", "string", "null", description="From 0.")] = None
 
 
@@ -82,11 +95,19 @@ def _check_shape(record: Any, shape: type[Struct]) -> None:
         raise BadRecord(reason, f"{place.removesuffix('`')}: {expected}") from None
 
 
+def _check_weight(value: Any, name: str) -> None:
+    if as_weight(value, name) > 1:
+        message = f"{name} is how much the event counts, 1 at most; rename it if it means something else"
+        raise BadRecord("bad_fields", message)
+
+
 class Checks:
     """Refuses what `Bandit` would answer but the job could not learn from the log."""
 
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings, self._unit, self._format = settings, config.time_unit, config.time_format
+        self._ahead = min(CLOCK_SKEW, config.wait)  # a decision any later would miss its rewards
+        self.retired = frozenset(settings.retired)
         self._slots = config.choosing.get("slots") or 0
         self.reader, encoder = record_encoder(settings), settings.encoder
         # The job would take these for the server's own account of what was shown.
@@ -95,7 +116,9 @@ class Checks:
         if config.arm_column and plain_name(config.arm_column) != "arm":
             self._reserved.add(plain_name(config.arm_column))
         self._known_names: set[str] = set()
-        self._weights = {"weight", settings.columns.get("weight", "weight")} - set(encoder.columns)
+        weights = {"weight", settings.columns.get("weight", "weight")}
+        self._weights = set(map(plain_name, weights)) - set(map(plain_name, encoder.columns))
+        self._nested_weights = [name for name in weights if "." in name and plain_name(name) in self._weights]
         # `train` would make a model with such a vector from the log.
         unused = [name for name in PER_CANDIDATE if self.reader.by_column and name not in encoder.vectors]
         self._unused = unused + [PER_CANDIDATE[name] for name in unused]
@@ -103,13 +126,15 @@ class Checks:
     def request(self, record: Any) -> Record:
         """Gives it with the standard spelling of each field."""
         if type(record) is dict:
+            if len(record) > MAX_FIELDS:
+                message = f"a request may have {MAX_FIELDS:,} fields, not {len(record):,}"
+                raise BadRecord("record_too_large", message)
             record = self.reader.spelled(record)
         _check_shape(record, Request)
         if not self._known_names.issuperset(record):
             self._check_names(record)
-        for name in self._weights:
-            if name in record:
-                as_weight(record[name], name)
+        for name in self._nested_weights:
+            _check_weight(nested_value(record, name), name)
         for name in self._unused:
             if record.get(name) is not None:
                 names = self.settings.encoder.columns
@@ -123,19 +148,26 @@ class Checks:
                 raise BadRecord("bad_fields", f"{name!r:.60} is a field of a decision, and not of a request")
             if "\0" in name:
                 raise BadRecord("bad_fields", f"the field {name!r:.60} has a NUL in its name")
-            if len(self._known_names) < _MAX_KNOWN_NAMES and len(name) <= _MAX_ID:
+            if len(name) > MAX_NAME:
+                message = f"the name of the field {name!r:.60} has over {MAX_NAME} characters"
+                raise BadRecord("record_too_large", message)
+            if plain_name(name) in self._weights:
+                _check_weight(record[name], name)
+            elif len(self._known_names) < _MAX_KNOWN_NAMES:
                 self._known_names.add(name)
 
-    def time(self, value: Any) -> str:
-        """As ISO 8601 text, which is what the log holds."""
+    def time(self, value: Any) -> int:
         try:
-            return format_time(
-                as_record_time(value, self._unit, self._format, ageing=self.settings.needs_times)
-            )
+            time = as_record_time(value, self._unit, self._format)
         except BadRecord as fault:
             raise BadRecord(fault.reason, f"timestamp: {fault}") from None
-        except OverflowError:
-            raise BadRecord("bad_timestamp", "timestamp: it is before the year 1") from None
+        if time < EARLIEST:
+            raise BadRecord("bad_timestamp", "timestamp: it is before the year 1")
+        if time > now() + self._ahead:
+            ahead = format_duration(self._ahead)
+            message = f"timestamp: it is more than {ahead} ahead of the server's clock; check its time zone"
+            raise BadRecord("future_timestamp", message)
+        return time
 
     def reward(self, record: Any) -> dict[str, Any]:
         """The reward as it is logged: only its own fields, each in one type."""
@@ -146,7 +178,7 @@ class Checks:
         logged = {
             "event_id": event_id,
             "reward": as_number(record.get("reward"), "reward"),
-            "timestamp": format_time(now()) if is_missing(given) else self.time(given),
+            "timestamp": format_time(now() if is_missing(given) else self.time(given)),
         }
         for name in ("reward_id", "arm"):
             if text := as_text(record.get(name), name):

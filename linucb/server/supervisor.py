@@ -46,13 +46,14 @@ class Supervisor:
         workers: int,
         key: str,
         tell: Callable[[str], None],
+        host: str = "localhost",
     ) -> None:
         self._loops = {loop.config.name: loop for loop in loops}
         self._listener = listener
         self._keyed = bool(key)
         self._tell = tell
         self._stop = threading.Event()
-        work = partial(worker.work, [loop.config for loop in loops], listener, key)
+        work = partial(worker.work, [loop.config for loop in loops], listener, key, host)
         self._workers = [Child("worker", work, 2, partial(self._hear, number)) for number in range(workers)]
         self._learners = {
             loop: Child("learner", loop.learn, 1, loop.hear_learner) for loop in loops if loop.learn
@@ -126,12 +127,15 @@ class Supervisor:
                 loop.lose_learner(failure)
 
     def _hear(self, number: int, message: tuple[str, WorkerReport | str]) -> tuple[int, bytes]:
-        """A worker names a loop, and reports on it or asks for what it shows at a route."""
+        """A worker names a loop, and asks for what it shows at a route or reports on it.
+
+        The answer to a report is how far the model has learned.
+        """
         name, content = message
         loop = self._loops[name]
         if isinstance(content, WorkerReport):
             loop.hear_worker(number, content)
-            return 200, b""
+            return 200, b"%d" % loop.model.newest
         try:
             return 503 if content == app.READINESS and loop.log_problem else 200, self._view(loop, content)
         except Exception:  # a bug in a view must not take a worker with it

@@ -16,35 +16,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from linucb.server import app
+from linucb.server import app, connections
 from linucb.server.config import Config
 from linucb.server.log import FileLog, Unavailable
 from linucb.server.loop import Loop
-
-_MAX_HEAD_BYTES = 2**16
-
-
-class _Protocol(HttpToolsProtocol):
-    """uvicorn's fast parser would gather headers without end."""
-
-    _head: int | None = None  # how many bytes have come since the read in which the headers began
-
-    def data_received(self, data: bytes) -> None:
-        if self._head is not None:
-            if self._head > _MAX_HEAD_BYTES:
-                return self.send_400_response("The headers are too long.")
-            self._head += len(data)
-        return super().data_received(data)
-
-    def on_message_begin(self) -> None:
-        self._head = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._head = None
-        super().on_headers_complete()
 
 
 def run_uvicorn(application: Any, listener: socket.socket) -> None:
@@ -52,7 +28,7 @@ def run_uvicorn(application: Any, listener: socket.socket) -> None:
     config = uvicorn.Config(
         application,
         loop="uvloop",
-        http=_Protocol,
+        http=connections.Connection,
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -60,7 +36,7 @@ def run_uvicorn(application: Any, listener: socket.socket) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=120,  # longer than a load balancer's, or it would use a closed connection
+        timeout_keep_alive=connections.IDLE_SECONDS,
         timeout_graceful_shutdown=15,
     )
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has finished
@@ -109,7 +85,7 @@ def _every(seconds: float, task: Callable[[], object]) -> threading.Lock:
     return lock
 
 
-def work(configs: Sequence[Config], listener: socket.socket, key: str, *pipes: Connection) -> None:
+def work(configs: Sequence[Config], listener: socket.socket, key: str, host: str, *pipes: Connection) -> None:
     loops = [Loop(config) for config in configs]
     for loop in loops:
         loop.bandit.warm_up()
@@ -118,7 +94,7 @@ def work(configs: Sequence[Config], listener: socket.socket, key: str, *pipes: C
 
     def report() -> None:
         for loop in loops:
-            quick.report(loop).result()
+            loop.learned_until = int(quick.report(loop).result()[1])
 
     async def show(loop: Loop, route: str) -> tuple[int, bytes]:
         await asyncio.wrap_future(quick.report(loop))
@@ -130,7 +106,7 @@ def work(configs: Sequence[Config], listener: socket.socket, key: str, *pipes: C
         _every(0.2, loop.follow_model)
     tending = {loop.log: _every(1.0, loop.log.tend) for loop in loops}
     reporting = _every(1.0, report)
-    run_uvicorn(app.App(loops, show, key), listener)
+    run_uvicorn(app.App(loops, show, key, host), listener)
     reporting.acquire()  # for good, since the lines' threads take no work once the process begins to exit
     with suppress(Unavailable):
         report()

@@ -30,7 +30,7 @@ def run(options: ServeOptions) -> None:
     with listen(options.host, options.port, keyed=bool(key)) as listener, _opened_loop(options) as loop:
         if options.alpha is None and options.policy.uses_alpha:
             say("the default --alpha of 1 explores far too much where clicks are rare; consider --alpha auto")
-        served = Supervisor([loop], listener, options.workers, key, say).run()
+        served = Supervisor([loop], listener, options.workers, key, say, options.host).run()
     if served:
         summary = {name: loop.traffic.records[name] for name in ("decisions", "retries", "rewards")}
         summary["refused"] = loop.traffic.refusals.total()
@@ -70,7 +70,7 @@ def _log(options: ServeOptions) -> Path | Topics:
     if decisions == rewards:
         raise UsageError("decisions and rewards each need a topic of their own")
     try:
-        from linucb.server.kafka import client_settings
+        from linucb.server.kafka_config import client_settings
     except ModuleNotFoundError:
         raise UsageError("writing to Kafka needs the kafka extra: pip install '.[kafka]'") from None
     return Topics(decisions, rewards, client_settings(options.kafka_config))
@@ -95,6 +95,8 @@ def _config(options: ServeOptions, log: Path | Topics, state: Path) -> Config:
         arm_column=options.reading.arm_column,
         time_unit=options.reading.time_unit,
         time_format=options.reading.time_format,
+        wait=options.join.wait,
+        grace=as_duration(options.grace),
         lag=lag / SECOND + _SLACK,
         keep_logs=as_duration(options.keep_logs) / SECOND if options.keep_logs else None,
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import itertools
 import json
 import random
@@ -37,7 +38,7 @@ class Caller:
             return 200, json.dumps([loop.config.name, route]).encode()
 
         self.loop = opened(folder, model, **settings)
-        self._app = app.App([self.loop, *others], show, key)
+        self._app = app.App([self.loop, *others], show, key, "Shop.internal")
 
     def __call__(self, path, body=None, **headers):
         data, sent = body if isinstance(body, bytes) else json.dumps(body).encode(), []
@@ -115,7 +116,7 @@ def test_the_decisions_are_those_of_the_batch_job(tmp_path, epsilon):
 
 def test_a_retry_gets_the_stored_decision(call, tmp_path):
     first = call(DECIDE, {"event_id": 7, "context": [1, 0, 0]})
-    assert call(DECIDE, {"event_id": "7", "context": [-1, 0, 0]}) == first
+    assert call(DECIDE, {"context": [1.0, 0, 0], "event_id": "7"}) == first
     assert logged(tmp_path / "decisions") == [first[1]]
     assert call.loop.traffic.records == {"decisions": 1, "retries": 1}
 
@@ -152,11 +153,11 @@ def test_requests_that_arrive_together_each_get_their_own_answer(call, tmp_path,
     loop, writes = call.loop, []
     store = loop.log.add_decisions
 
-    async def add_decisions(entries):
+    async def add_decisions(entries, settle):
         writes.append(len(entries))
         if "large" in dict(entries):
             raise BadRecord("record_too_large", "as a topic may say")
-        return await store(entries)
+        return await store(entries, settle)
 
     async def together(*bodies):
         answers = (loop.decide(json.dumps(body).encode()) for body in bodies)
@@ -205,6 +206,14 @@ SOUND = {DECIDE: {"context": [1, 2, 3]}, REWARD: {"event_id": "a", "reward": 1}}
         (DECIDE, {"event_id": "x" * 257}, 413, "record_too_large"),
         (DECIDE, {"timestamp": "noon"}, 422, "bad_timestamp"),
         (DECIDE, {"timestamp": "0001-01-01T00:00:00+05:00"}, 422, "bad_timestamp"),
+        (DECIDE, {"timestamp": time.time() - 3600}, 422, "late_decision"),
+        (DECIDE, {"timestamp": time.time() + 7200}, 422, "future_timestamp"),
+        (REWARD, {"timestamp": time.time() + 7200}, 422, "future_timestamp"),
+        (DECIDE, {"weight": 1e15}, 422, "bad_fields"),
+        (DECIDE, {"WEIGHT": "2", "weight": 1}, 422, "bad_fields"),
+        (DECIDE, {"candidates": ["a", "x" * 257]}, 413, "record_too_large"),
+        (DECIDE, {"candidates": [{"arm": "x" * 257}]}, 413, "record_too_large"),
+        (REWARD, {"arm": "x" * 257}, 413, "record_too_large"),
         (DECIDE, {"weight": -1}, 422, "negative_weight"),
         (DECIDE, {"Control_By": "x"}, 422, "bad_fields"),
         (DECIDE, {"catalogue_version": "x"}, 422, "bad_fields"),
@@ -327,7 +336,7 @@ def test_whatever_is_acknowledged_can_be_learned(tmp_path, features, slots):
         odd = {chance.choice(ODD_NAMES): chance.choice(ODD_VALUES) for _ in range(chance.randint(1, 3))}
         statuses.append(call(DECIDE, (visitor if number % 9 else {}) | {"candidates": ["a", "b"]} | odd)[0])
         statuses.append(call(REWARD, {"event_id": f"r{number}", "reward": 1, "slot": 0} | odd)[0])
-    assert set(statuses) == {200, 202, 422}
+    assert set(statuses) == {200, 202, 409, 422}
     decisions = logged(tmp_path / "decisions")
     call(REWARD, {"event_id": decisions[0]["event_id"], "reward": 1, "arm": decisions[0]["arm"]})
     summary = linucb(
@@ -336,3 +345,76 @@ def test_whatever_is_acknowledged_can_be_learned(tmp_path, features, slots):
     )
     assert set(summary["reasons"]) <= {"unmatched_reward", "late_reward", "not_on_page"}
     assert summary["learned"] == sum(len(d["slots"]) if slots else 1 for d in decisions) > 400
+
+
+def test_an_id_is_one_request_in_any_worker_and_within_a_list(call, tmp_path, model):
+    first = {"event_id": "1", "context": [1, 0, 0], "email": "a@example.org", "score": {"a": 1, "b": 2}}
+    second, new = {"event_id": "1", "context": [1, 0, 0]}, {"event_id": "2", "context": [0, 1, 0]}
+    answer = call(DECIDE, first)
+    for worker in (call, Caller(tmp_path, model)):
+        for other in (second, first | {"email": "b@example.org"}, first | {"score": {"a": 1}}):
+            status, refusal = worker(DECIDE, other)
+            assert (status, refusal["reason"]) == (409, "id_conflict") and "example" not in str(refusal)
+        assert worker(DECIDE, [new, second])[1]["index"] == 1
+        assert worker(DECIDE, [new, new, new | {"email": "c"}])[1]["index"] == 2
+        assert worker(DECIDE, first | {"score": {"b": 2, "a": 1}}) == answer
+        assert worker(DECIDE, first | {"timestamp": time.time() - 3600}) == answer
+    assert logged(tmp_path / "decisions") == [answer[1]]
+
+
+@pytest.mark.parametrize(("grace", "clicked"), [(30_000_000, False), (30_000_000, True), (0, True)])
+def test_a_retry_never_gets_a_retired_arm_and_the_one_shown_is_learned(tmp_path, model, grace, clicked):
+    call, request = Caller(tmp_path, model, grace=grace), {"event_id": "1", "context": [1, 0, 0]}
+    retired = call(DECIDE, request)[1]["arm"]
+    linucb("retire", call.loop.config.last_good_model, retired)
+    call.loop.follow_model()
+    fresh = call(DECIDE, request)[1]
+    assert fresh["arm"] != retired and call(DECIDE, request)[1] == fresh
+    call(REWARD, {"event_id": "1", "reward": 1})
+    if not clicked:  # so no reward names an arm
+        (path,) = (tmp_path / "rewards").iterdir()
+        write_jsonl(path, [{"event_id": "1", "reward": 0, "timestamp": fresh["timestamp"]}])
+    log = tmp_path / "decisions", "--rewards", tmp_path / "rewards"
+    assert linucb("train", *log, "--model", tmp_path / "new.avro")["learned"] == 1
+    assert Bandit.load(tmp_path / "new.avro").arms == [fresh["arm"]]
+
+
+def test_a_reward_is_refused_only_once_its_join_has_closed(call, monkeypatch):
+    then = time.time() - 3600
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: int(then * 1e9))
+        assert call(DECIDE, SOUND[DECIDE] | {"event_id": "a", "timestamp": then})[0] == 200
+    click = SOUND[REWARD] | {"timestamp": then + 60}
+    call.loop.learned_until = int((then - 1) * 1e6)  # as after an outage
+    assert call(REWARD, click)[0] == 202
+    call.loop.learned_until = int((then + 1) * 1e6)
+    assert call(REWARD, click)[1]["reason"] == "late_reward"
+    assert call(REWARD, SOUND[REWARD])[0] == 202  # after the wait, so that no job would count it
+
+
+def test_a_request_with_too_many_fields_or_too_long_a_name_is_refused(call):
+    many, long = dict.fromkeys(map(str, range(25_000)), 1), {"x" * 257: 1}
+    assert [call(DECIDE, SOUND[DECIDE] | more)[0] for more in (many, long)] == [413, 413]
+    assert call(DECIDE, SOUND[DECIDE] | {"x" * 256: 1, "candidates": ["x" * 256], "weight": 0.5})[0] == 200
+
+
+def test_a_feature_may_be_called_weight(tmp_path):
+    seed = write_jsonl(tmp_path / "seed.jsonl", [{"weight": 70, "arm": "a", "reward": 1}])
+    linucb("train", seed, "--model", tmp_path / "m.avro", "--features", "weight")
+    assert Caller(tmp_path, tmp_path / "m.avro")(DECIDE, {"weight": 80})[0] == 200
+
+
+def test_without_a_key_only_the_servers_own_host_is_answered(call, tmp_path, model):
+    own = "localhost", "LOCALHOST.:80", "127.0.0.1:8080", "127.1.2.3", "[::1]:8080", "shop.internal:1"
+    others = "other.example", "localhost.other.example", "127.0.0.1.other.example", "10.0.0.1", "[", "é"
+    assert {call("/healthz", host=host)[0] for host in own} == {200}
+    assert {call(path, host=host)[1]["reason"] for host in others for path in app.ROUTES} == {"wrong_host"}
+    assert Caller(tmp_path, model, key="k")("/", host="other.example", authorization="Bearer k")[0] == 200
+
+
+def test_a_gzipped_body_is_read_within_the_limit(call):
+    def packed(size):
+        return gzip.compress(json.dumps(SOUND[REWARD]).encode().ljust(size))
+
+    bodies = packed(2**20), packed(2**20 + 1), packed(99)[:-3], b"{}"
+    assert [call(REWARD, body, content_encoding="GZIP")[0] for body in bodies] == [202, 413, 400, 400]

@@ -1,9 +1,13 @@
 """The log of files, and the table by which a retry finds its decision."""
 
 import asyncio
+import fcntl
 import json
 import os
 import random
+import shutil
+import subprocess
+import threading
 import time
 
 import pytest
@@ -23,9 +27,8 @@ def entry(event_id, version):
 
 
 def decide(log, *entries):
-    return [
-        json.loads(line)["version"] for line in asyncio.run(log.add_decisions([entry(*e) for e in entries]))
-    ]
+    lines = asyncio.run(log.add_decisions([entry(*e) for e in entries], lambda _, earlier: earlier))
+    return [json.loads(line)["version"] for line in lines]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -93,3 +96,57 @@ def test_a_file_that_is_old_enough_to_be_deleted_is_not_written_again(tmp_path):
     files.age_out(folder, time.time() - 0.02)
     decide(log, ("b", 2))
     assert [record["version"] for record in logged(folder)] == [2] and (folder / "mine.jsonl").exists()
+
+
+CHANGES = {
+    "deleted": (os.unlink, []),
+    "folder deleted": (lambda path: shutil.rmtree(path.parent), []),
+    "moved away": (lambda path: path.rename(path.parent.parent / path.name), []),
+    "emptied": (lambda path: os.truncate(path, 0), []),
+    "sed": (lambda path: subprocess.run(["sed", "-i", "1d", path], check=True), [2]),
+    "rewritten in place": (lambda path: path.write_bytes(entry("b", 2)[1]), [2]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_follows_a_change_to_the_file_being_written_is_stored(tmp_path, change):
+    log, (make, kept) = opened(tmp_path), CHANGES[change]
+    decide(log, ("a", 1), ("b", 2))
+    asyncio.run(log.add_rewards([entry("a", 1), entry("b", 2)]))
+    for path in list(tmp_path.glob("*/*.jsonl")):
+        make(path)
+    log.tend()
+    for version in range(3, 1003):
+        decide(log, (f"n{version}", version))
+        asyncio.run(log.add_rewards([entry("a", version)]))
+        assert version > 3 or decide(log, ("n3", -1)) == [3]
+    for name in ("decisions", "rewards"):
+        assert [record["version"] for record in logged(tmp_path / name)] == [*kept, *range(3, 1003)]
+    assert not log.problem
+
+
+def test_a_write_waits_for_an_erasure_and_only_what_was_kept_answers_a_retry(tmp_path):
+    log, answers = opened(tmp_path), []
+    decide(log, ("a", 1), ("b", 2))
+    (path,) = (tmp_path / "decisions").iterdir()
+    retry = threading.Thread(target=lambda: answers.extend(decide(log, ("a", 3), ("b", 4))))
+    with (tmp_path / files.LOCK).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        retry.start()
+        retry.join(0.05)
+        (tmp_path / "draft").write_bytes(entry("b", 2)[1])
+        (tmp_path / "draft").replace(path)
+    retry.join()
+    assert answers == [3, 2] and [record["version"] for record in logged(path.parent)] == [2, 3]
+
+
+def test_a_data_folder_is_made_private_but_not_what_else_is_in_it(tmp_path):
+    (data := tmp_path / "loop").mkdir()
+    (data / "decisions").mkdir()
+    for path in (data / "decisions" / "old.jsonl", mine := data / "mine.txt"):
+        path.touch()
+    for path in (data, *data.rglob("*")):
+        path.chmod(0o755)
+    with files.locked_state(data) as state:
+        (state / "new").touch()
+    assert [path for path in (data, *data.rglob("*")) if path.stat().st_mode & 0o077] == [mine]

@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 
 from linucb import Bandit
+from linucb.io.store import ModelStore
+from linucb.model.model import Model
 from linucb.server.reports import LearnerReport, Traffic, WorkerReport
 from tests.serving import monitor
 
@@ -49,3 +51,12 @@ def test_the_page_has_the_share_of_the_busiest_arms_and_names_the_retired(tmp_pa
     page = loop.page().decode()
     assert "<td>&lt;b&gt;<td>35.0%<td>" in page and "<td>all others<td>10.0%<td>" in page
     assert "latest 20 arms" in page and "gone11" in page and "gone12" not in page and "and 3 more" in page
+
+
+def test_the_models_alarm_is_in_health_and_on_the_page(tmp_path):
+    loop, alarm = monitor(tmp_path), "most rewards are outliers; give --reward-range"
+    assert loop.health() == dict.fromkeys(("status", "model", "learner", "log"), "ok")
+    ModelStore(loop.config.model).save(Model(loop.model.settings, alarm=alarm))
+    loop.open_model()
+    assert (loop.health()["status"], loop.health()["alarm"]) == ("degraded", alarm)
+    assert alarm in loop.page().decode().lower()

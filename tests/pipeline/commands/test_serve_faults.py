@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from linucb import Bandit
 from tests.serving import PATIENCE, QUICK, Server, call, joined, logged
 from tests.support import COMMAND, ROOT, assert_is_ridge, inspected, linucb
 
@@ -32,7 +33,7 @@ def is_running(pid):
 
 def visit_until(stop, port, name):
     """Sends each record until it is acknowledged, and some again after that."""
-    chance, decisions, rewards = random.Random(name), [], []
+    chance, requests, decisions, rewards = random.Random(name), [], [], []
 
     def send(path, body):
         deadline = time.monotonic() + PATIENCE
@@ -54,6 +55,7 @@ def visit_until(stop, port, name):
             }
             for i in range(chance.choice([1, 20]))
         ]
+        requests.append(asked)
         decisions.append(send("/v1/decisions", asked))
         clicks = [
             {"event_id": r["event_id"], "reward": chance.random(), "reward_id": "u"} for r in asked[::2]
@@ -61,8 +63,8 @@ def visit_until(stop, port, name):
         for _ in range(chance.choice([1, 2])):
             send("/v1/rewards", clicks)
         rewards += clicks
-        again = chance.choice(decisions)
-        assert send("/v1/decisions", [ASK | {"event_id": found["event_id"]} for found in again]) == again
+        again = chance.randrange(len(decisions))
+        assert send("/v1/decisions", requests[again]) == decisions[again]
         if stop.wait(0.01):
             return list(itertools.chain(*decisions)), rewards
 
@@ -214,3 +216,39 @@ def test_a_server_with_no_model_to_start_from_says_why(tmp_path, words, model, c
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=PATIENCE)
     assert done.returncode == code and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_learning_goes_on_after_the_log_is_rewritten_and_all_in_the_folder_is_private(tmp_path):
+    with Server(tmp_path, "--dimension", 2, *QUICK) as server:
+        server("/v1/decisions", [ASK] * 10)
+        server("/v1/rewards", {"event_id": "nobody", "reward": 1})
+        server.await_learned(10)
+        for count, command in ((1010, ["sed", "-i", "1d"]), (2010, ["rm"])):
+            subprocess.run([*command, max((server.data / "decisions").iterdir())], check=True)
+            assert {server("/v1/decisions", [ASK] * 100).status for _ in range(10)} == {200}
+            server.await_learned(count)
+        server.until(lambda: list(server.data.glob("rejected/*")))
+        server.stop()
+    assert inspected(server.model)["events"] == 2010
+    assert not [path for path in (server.data, *server.data.rglob("*")) if path.stat().st_mode & 0o077]
+
+
+def test_junk_candidates_leave_memory_bounded_and_a_real_new_arm_is_learned(tmp_path):
+    def megabytes(role):
+        (pid,) = server.children(role)
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+    def send(batches):
+        for batch in batches:
+            junk = [ASK | {"candidates": [f"junk-{batch}-{n}"]} for n in range(1000)]
+            assert server("/v1/decisions", junk).status == 200
+
+    with Server(tmp_path, "--dimension", 2, *QUICK) as server:
+        send([0])
+        server.await_learned(1000)
+        before = {role: megabytes(role) for role in ("worker", "learner")}
+        send(range(1, 101))
+        server("/v1/decisions", [ASK | {"candidates": ["real"]}] * 50)
+        server.until(lambda: "real" in Bandit.load(server.model).arms)
+        assert all(megabytes(role) - before[role] < 500 for role in before)
+        assert "junk" not in server("/metrics").body

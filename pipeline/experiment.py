@@ -93,7 +93,8 @@ def conclude_reading(options: LogOptions, loader: "Loader", kind: str, *, anythi
     if options.rejected:
         check_output(options.rejected, [*loader.paths, options.training.arm_features])
         lines = b"".join(record.to_line() for record in loader.rejected)
-        write_file(options.rejected, gzip.compress(lines) if options.rejected.endswith(".gz") else lines)
+        data = gzip.compress(lines) if options.rejected.endswith(".gz") else lines
+        storage.replace(storage.absolute(options.rejected), data, private=True)
         kept = f"all are in {options.rejected}"
     tally.check(options.max_rejected, kept, kind)
     if not anything_left:

@@ -34,10 +34,12 @@ def _stage(folder: str, target: str, data: bytes) -> str:
     return path
 
 
-def _draft(folder: str, target: str, like: str, parts: list[str], schema: output.Schema) -> str:
+def _draft(
+    folder: str, target: str, like: str, parts: list[str], schema: output.Schema, private: bool = False
+) -> str:
     """The staged `parts` as one file, in the format of the name `like`."""
     path = storage.join(folder, f"{uuid.uuid4().hex}.draft")
-    with storage.creating(path, target) as file:
+    with storage.creating(path, target, private=private) as file:
         output.write(like, file, parts, schema)
     return path
 
@@ -147,7 +149,7 @@ def _publish_rejected(_: Any, folder: str, target: str, always: bool, parts: Any
     retried = bool(staged) and not storage.exists(staged[0]) and storage.exists(target)
     if not retried and (staged or always or storage.exists(target)):
         like = "lines.jsonl.gz" if target.endswith(".gz") else "lines.jsonl"
-        storage.move_into_place(_draft(folder, target, like, staged, {}), target)
+        storage.move_into_place(_draft(folder, target, like, staged, {}, private=True), target, private=True)
         storage.remove(folder)
     if staged:
         yield target

@@ -16,6 +16,7 @@ from linucb.errors import LinUCBError
 EXPECTED_REASONS = {
     "late_reward": "rewards_late",
     "unmatched_reward": "rewards_unmatched",
+    "other_arm": "rewards_other_arm",
     "not_activated": "not_activated",
     "not_an_event": "not_events",
 }
@@ -36,6 +37,11 @@ _ENOUGH_STRAYS = 20
 _ID_ADVICE = (
     "Check --id-column and --reward-id-column, how each side spells its ids, and that their times agree"
 )
+_NONE_JOINED = {
+    "rewards_other_arm": "the arms do not match: {:,} rewards name another than their decision's",
+    "rewards_late": "{:,} rewards came after the wait had ended; check --reward-wait and the time zones",
+}
+_ENOUGH_SLOTS = 10  # with none of them the top one, to show that they count from 1
 ODD_ARM = "odd_arm:"  # with a word such as NA or Total, the count of the events whose arm that is
 
 
@@ -91,6 +97,8 @@ class Tally:
 
     def check(self, max_rejected: float, kept: str, kind: str = "events") -> None:
         """Fail a batch that has rejected too much, and note its `doubts`. `kept` says where those are."""
+        if cause := self.miscounted_slots():
+            raise LinUCBError(cause)
         for name, prefix in ((kind, ""), ("rewards", "rewards_"), ("requests", "requests_")):
             read, rejected = self.counts[f"{prefix}read"], self.counts[f"{prefix}rejected"]
             if rejected > max_rejected * read:
@@ -101,6 +109,21 @@ class Tally:
         self.warnings += [doubt for doubt in self.doubts() if doubt not in self.warnings]
         if self.counts["joined"] and self.counts["rewards_unmatched"] >= _ENOUGH_STRAYS:
             check_ids_match(self.counts)
+        for name, cause in _NONE_JOINED.items():
+            if self.counts[name] >= _ENOUGH_STRAYS and not self.counts["rewards_joined"]:
+                raise LinUCBError(
+                    f"every decision would get the default reward, since {cause.format(self.counts[name])}"
+                )
+
+    def miscounted_slots(self) -> str | None:
+        """The cause and the cure, if the slots of the log or of its rewards count from 1."""
+        counts, cure = self.counts, "so they seem to count from 1; give --first-slot 1"
+        if counts["slot_lower"] >= _ENOUGH_SLOTS and not counts["slot_top"]:
+            return f"none of the log's {counts['slot_lower']:,} slots is the top one, 0, {cure}"
+        past = counts["rewards_slot_past"]
+        if past and counts["rewards_slot_lower"] >= _ENOUGH_SLOTS and not counts["rewards_slot_top"]:
+            return f"no reward names the top slot, 0, and {past:,} name the one after a page's last, {cure}"
+        return None
 
     def doubts(self) -> list[str]:
         """Warnings that only a whole batch can give."""
@@ -118,7 +141,7 @@ class Tally:
 
 
 def check_ids_match(counts: Counter[str]) -> None:
-    if not counts["rewards_joined"] and not counts["rewards_late"]:
+    if not (counts["rewards_joined"] or counts["rewards_late"] or counts["rewards_other_arm"]):
         raise LinUCBError(
             f"the ids do not match: none of {counts['rewards_unmatched']:,} rewards is for any of "
             f"{counts['joined']:,} decisions, so every one would learn the default reward. {_ID_ADVICE}"

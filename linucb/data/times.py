@@ -21,6 +21,8 @@ CLOCK_SKEW = 5 * UNITS["m"]
 AHEAD_OF_CLOCK = (
     "its time is more than 5 minutes ahead of the clock, and would age the model; check its time zone"
 )
+_ZERO_IN_NANOS = -6_795_364_578_871_345  # where Go's year 1 lands when it overflows a count of nanoseconds
+_ZERO_TEXT = re.compile(r"\s*(0001\D0?1\D0?1|0?1\W(0?1|Jan)\W0001|0000-00-00)(?!\d)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CLOCK = re.compile(
     r"T?(?P<time>\d{1,2}:\d\d(?::\d\d)?)(?P<fraction>(?<=:\d\d:\d\d)\.\d+)?\s?(?P<half>[AaPp][Mm])?"
@@ -139,11 +141,27 @@ def _clock(text: str) -> Any:
     return parse(text).timetz()
 
 
+def is_zero_time(micros: Any) -> Any:
+    """Go and .NET write no time as the start of the year 1, which a zone or a calendar moves by days."""
+    return (abs(micros - EARLIEST) <= 3 * DAY) | (abs(micros - _ZERO_IN_NANOS) <= SECOND)
+
+
 def as_record_time(
-    value: object, unit: str = "s", pattern: str | None = None, *, ageing: bool = False
+    value: object,
+    unit: str = "s",
+    pattern: str | None = None,
+    *,
+    ageing: bool = False,
+    absent: int | None = None,
 ) -> int:
-    """Like `as_time`, but a time far ahead is refused. A model that is `ageing` allows far less."""
-    micros = as_time(value, unit, pattern)
+    """Like `as_time`, but a time far ahead is refused. A model that is `ageing` allows far less.
+
+    A value that stands for no time gives `absent`, by default the present.
+    """
+    spelled_zero = isinstance(value, str) and _ZERO_TEXT.match(value)
+    micros = EARLIEST if spelled_zero else as_time(value, unit, pattern)
+    if is_zero_time(micros):
+        return now() if absent is None else absent
     if micros > now() + DAY:
         past = (name for name, size in TIME_UNITS.items() if micros / TIME_UNITS[unit] * size <= now() + DAY)
         finer = next(past, "ns")

@@ -42,8 +42,7 @@ class Estimators:
 
     @property
     def effective_sample_size(self) -> float:
-        squares = float(WEIGHT @ self._sums.moments.second @ WEIGHT)
-        return self._sums.total(WEIGHT) ** 2 / squares if self._matched else 0.0
+        return self._sums.total(WEIGHT) ** 2 / self._sums.squares if self._matched else 0.0
 
     @property
     def slots(self) -> list[dict[str, float]]:
@@ -151,7 +150,12 @@ class Estimators:
     def _ratio(
         self, above: Floats, below: Floats, extremes: Sequence[tuple[float, float]], confidence: float = 0.95
     ) -> Estimate:
-        return ratio_interval(self._sums.moments.mapped(np.array([above, below])), extremes, confidence)
+        sums, terms = self._sums, np.array([above, below])
+        if sums.buckets is not None:  # the one more draw may also be a visitor like the most extreme
+            draws = terms @ sums.buckets
+            residuals = draws[0] - sums.total(above) / sums.total(below) * draws[1]
+            extremes = [*extremes, *draws[:, [residuals.argmin(), residuals.argmax()]].T.tolist()]
+        return ratio_interval(sums.moments.mapped(terms), extremes, confidence)
 
 
 def _moved(estimate: Estimate, by: float) -> Estimate:

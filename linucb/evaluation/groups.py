@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,9 @@ from linucb.evaluation.intervals import Moments
 CONTROL, TREATMENT = "control", "treatment"
 BUCKETS = 4096
 SAMPLED_VISITORS = 2**15
+_HELD_BACK = 1024  # rewards
+# A visitor is capped who brings this many times as much as the one of this rank, once enough have any reward.
+_WILD_FACTOR, _WILD_RANK, _ENOUGH_REWARDED = 20, 10, 50
 _KEY_BITS = 52  # so that a float holds a key exactly
 _KEY_SEED = 0x11F7  # a hash that whatever assigned the groups will not have used
 
@@ -73,6 +76,9 @@ class GroupSums:
     # Who was assigned, as (the control share or 0 if unknown, whether to the control group):
     unnamed: Counter[tuple[float, bool]] = field(default_factory=Counter)  # decisions with no visitor
     sample: Floats = field(default_factory=lambda: np.empty((0, 3)))  # after the key; of the least keys
+    # The decisions with the largest rewards, which the groups, extremes and powers lack until it is known
+    # whether to cap them. Each is a reward, a weight, a key and whether it is in the control group.
+    held: Floats = field(default_factory=lambda: np.empty((0, 4)))
 
     @classmethod
     def of(
@@ -92,19 +98,52 @@ class GroupSums:
         # Where the share has changed, this keeps both groups' means about the same days.
         chances = np.where(shares > 0, np.where(in_control, shares, 1 - shares), 1.0)
         weights = 1 / chances if weights is None else weights / chances
-        control, treatment = (Group.of(rewards[m], weights[m], keys[m]) for m in (in_control, ~in_control))
         unnamed: Counter[tuple[float, bool]] = Counter()
         for side in (True, False):
             values, counts = np.unique(shares[(keys == 0) & (in_control == side)], return_counts=True)
             unnamed.update({(s, side): n for s, n in zip(values.tolist(), counts.tolist(), strict=True)})
-        return cls(
-            control,
-            treatment,
-            (float(rewards.min()), float(rewards.max())),
-            np.array([np.abs(rewards).sum(), rewards @ rewards]),
-            unnamed,
-            _least(np.column_stack([keys, shares, in_control])[keys > 0]),
+        sample = _least(np.column_stack([keys, shares, in_control])[keys > 0])
+        held = np.column_stack([rewards, weights, keys, in_control])
+        return cls(unnamed=unnamed, sample=sample, held=held)._holding(_HELD_BACK)
+
+    def _holding(self, count: int) -> Self:
+        """With all that is held added to the groups, but for that many."""
+        if len(self.held) <= count:
+            return self
+        rows = self.held[np.argsort(-np.abs(self.held[:, 0]), kind="stable")]
+        rewards, weights, keys, in_control = rows[count:].T
+        control, treatment = (
+            Group.of(rewards[m], weights[m], keys[m].astype(np.int64))
+            for m in (in_control > 0, in_control == 0)
         )
+        extremes = (*self.extremes, float(rewards.min()), float(rewards.max()))
+        return replace(
+            self,
+            control=self.control + control,
+            treatment=self.treatment + treatment,
+            extremes=(min(extremes), max(extremes)),
+            powers=self.powers + np.array([np.abs(rewards).sum(), rewards @ rewards]),
+            held=rows[:count].copy(),
+        )
+
+    def capped(self) -> tuple[Self, list[float], float]:
+        """The sums with nothing held, the totals of the visitors who were capped, and the cap.
+
+        The cap is the largest total of the others. It is blind to the groups, so it favours neither.
+        """
+        sizes, keys = np.abs(self.held[:, 0]), self.held[:, 2]
+        who = np.unique(np.where(keys > 0, keys, -1 - np.arange(len(keys))), return_inverse=True)[1]
+        totals = np.bincount(who, sizes)
+        if np.count_nonzero(totals) < _ENOUGH_REWARDED:
+            return self._holding(0), [], 0.0
+        peaks = np.zeros(len(totals))
+        np.maximum.at(peaks, who, sizes)
+        # One who only comes often has as many more decisions, and so does not move a mean.
+        wild = (totals > _WILD_FACTOR * np.sort(totals)[-_WILD_RANK]) & (peaks > np.sort(peaks)[-_WILD_RANK])
+        cap, held = float(totals[~wild].max()), self.held.copy()
+        rows = wild[who]
+        held[rows, 0] *= np.minimum(1.0, cap / totals[who[rows]])
+        return replace(self, held=held)._holding(0), totals[wild & (totals > cap)].tolist(), cap
 
     def __add__(self, other: Self) -> Self:
         extremes = (*self.extremes, *other.extremes)
@@ -115,11 +154,12 @@ class GroupSums:
             self.powers + other.powers,
             self.unnamed + other.unnamed,
             _least(np.vstack([self.sample, other.sample])),
-        )
+            np.vstack([self.held, other.held]),
+        )._holding(_HELD_BACK)
 
     @property
     def decisions(self) -> int:
-        return self.control.decisions + self.treatment.decisions
+        return self.control.decisions + self.treatment.decisions + len(self.held)
 
     @property
     def sampled_share(self) -> float:
@@ -136,6 +176,7 @@ class GroupSums:
             },
             powers=self.powers,
             sample=self.sample,
+            held=self.held,
             buckets=np.array([group.buckets for group in groups]),
             **{name: np.array([getattr(g.singles, name) for g in groups]) for name in _MOMENTS},
         )
@@ -148,7 +189,8 @@ class GroupSums:
             for i, (count, heaviest) in enumerate(stored["groups"])
         )
         unnamed = Counter({(share, side): count for share, side, count in stored["unnamed"]})
-        return cls(control, treatment, tuple(stored["extremes"]), stored["powers"], unnamed, stored["sample"])
+        sums = cls(control, treatment, tuple(stored["extremes"]), stored["powers"], unnamed, stored["sample"])
+        return replace(sums, held=stored.get("held", sums.held))
 
 
 _MOMENTS = "first", "second", "third"

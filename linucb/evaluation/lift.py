@@ -59,10 +59,16 @@ class Lift:
 
 
 def lift(sums: GroupSums) -> Lift:
+    sums, capped, cap = sums.capped()
     assigned, crossings = _assigned(sums), list(_crossings(sums))
     unit = "visitors" if len(sums.sample) else "decisions"
     mismatches = [] if crossings else list(_mismatches(assigned, unit))
     warnings = [*mismatches, *crossings]
+    if capped:
+        warnings.append(
+            f"the rewards of {len(capped)} of the visitors, up to {max(capped):,.6g} each, are far beyond "
+            f"all others, so the lift caps them at {cap:,.6g}, the most that another brought"
+        )
     if any(share == 0 for share, _ in assigned):
         warnings.append(
             "there are decisions with no `control_share`, so the groups' sizes are not checked; "

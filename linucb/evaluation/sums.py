@@ -1,11 +1,13 @@
 """All that the estimators need to know of a log, in a form that merges and does not grow."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from linucb.data.arrays import Floats, Ints
+from linucb.evaluation.groups import BUCKETS
 from linucb.evaluation.intervals import Moments
 
 # An event's terms, each times its event weight. `weight` is the importance weight, after any clipping.
@@ -61,7 +63,9 @@ class Span(NamedTuple):
 class Sums:
     """Event weights count in units of the largest, so that their cubes stay within float64."""
 
-    moments: Moments
+    singles: Moments  # of the events, or pages, that name no visitor
+    buckets: Floats | None  # (terms, BUCKETS): the others, summed by their visitors' keys
+    squares: float  # of each event's or page's weight
     unit: float
     rewards: Span
     means: Span
@@ -71,8 +75,17 @@ class Sums:
     by_slot: Floats  # (slots, 4): the events, and the sums of event weights, of weights and of their squares
 
     @classmethod
-    def of(cls, outcomes: Outcomes, clip: float | None = None, pages: Pages | None = None) -> Self:
-        """A page's slots depend on each other, so they are summed, and count as one draw."""
+    def of(
+        cls,
+        outcomes: Outcomes,
+        clip: float | None = None,
+        pages: Pages | None = None,
+        visitors: Ints | None = None,
+    ) -> Self:
+        """A page's slots depend on each other, so they are summed, and count as one draw.
+
+        So do the events of a visitor. `visitors` are from `visitor_keys`.
+        """
         unit, span = float(outcomes.event_weights.max()), Span.of(outcomes.rewards)
         ones, rewards = outcomes.event_weights / unit, outcomes.rewards - span.nearest_zero
         unclipped = outcomes.chances / outcomes.propensities
@@ -96,10 +109,19 @@ class Sums:
         by_slot = np.array(
             [np.bincount(slots, a) for a in (None, ones, ones * weights, (ones * weights) ** 2)]
         ).T
+        keys = np.zeros(len(ones), np.int64) if visitors is None else visitors
         if pages is not None:
             terms = np.array([np.bincount(pages.pages, term) for term in terms])
+            keys = keys[np.unique(pages.pages, return_index=True)[1]]
+        singles, buckets = terms, None
+        if (named := keys > 0).any():
+            singles = terms[:, ~named]
+            places = keys[named] % BUCKETS
+            buckets = np.array([np.bincount(places, term, BUCKETS) for term in terms[:, named]], np.float64)
         return cls(
-            Moments.of(terms),
+            Moments.of(singles),
+            buckets,
+            float(np.square(WEIGHT @ terms).sum()),
             unit,
             span,
             Span.of(outcomes.means, outcomes.expected),
@@ -108,6 +130,16 @@ class Sums:
             int((weights < unclipped).sum()),
             by_slot.astype(np.float64),
         )
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of the independent draws."""
+        return self.singles if self.buckets is None else self.singles + Moments.of(self.buckets)
+
+    @property
+    def draws(self) -> float:
+        """How many independent draws of equal size the log is worth."""
+        return self.total(ONE) ** 2 / float(ONE @ self.moments.second @ ONE)
 
     @property
     def pivot(self) -> float:
@@ -120,17 +152,19 @@ class Sums:
     def merge(self, other: Self) -> Self:
         """The sums of both sets of events. Commutative and associative, up to rounding."""
         unit, rewards = max(self.unit, other.unit), self.rewards.including(other.rewards)
-        left, right = (
-            part.moments.mapped(
-                (_TERMS + (part.pivot - rewards.nearest_zero) * _FROM_PIVOT) * (part.unit / unit)
-            )
-            for part in (self, other)
-        )
+        singles, buckets = [], None
+        for part in (self, other):
+            change = (_TERMS + (part.pivot - rewards.nearest_zero) * _FROM_PIVOT) * (part.unit / unit)
+            singles.append(part.singles.mapped(change))
+            if part.buckets is not None:
+                buckets = change @ part.buckets + (0.0 if buckets is None else buckets)
         by_slot = np.zeros((max(len(self.by_slot), len(other.by_slot)), 4))
         for part in (self, other):
             by_slot[: len(part.by_slot)] += part.by_slot * (part.unit / unit) ** np.array([0, 1, 1, 2])
         return type(self)(
-            left + right,
+            singles[0] + singles[1],
+            buckets,
+            sum(part.squares * (part.unit / unit) ** 2 for part in (self, other)),
             unit,
             rewards,
             self.means.including(other.means),

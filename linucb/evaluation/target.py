@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linucb.data.arrays import Bools, Floats, factorize
+from linucb.data.arrays import Bools, Floats, Ints, factorize
 from linucb.data.events import Events
 from linucb.data.limits import MAX_MAGNITUDE, TIE
 from linucb.data.requests import Requests
@@ -40,6 +40,11 @@ class _Notes(NamedTuple):
     probes: Floats
     learned: Floats
     above: Floats  # the importance weight of the slots above
+
+
+def _visitors(events: Events) -> Ints | None:
+    """Of the events that have a weight."""
+    return events.notes["visitor"][events.weights > 0] if "visitor" in events.notes else None
 
 
 class Target:
@@ -113,7 +118,9 @@ class Target:
                 )
         for column in (notes.means, notes.expected, notes.probes):
             np.clip(column, -MAX_MAGNITUDE, MAX_MAGNITUDE, out=column)
-        named = {f"{self.name}.{field}": column for field, column in notes._asdict().items()}
+        named = {f"{self.name}.{field}": column for field, column in notes._asdict().items()} | dict(
+            events.notes
+        )
         return replace(events, contexts=np.empty((len(events), 0)), notes=named), Evidence(
             wanted=dict(wanted)
         )
@@ -189,12 +196,15 @@ class Target:
         evidence = replace(self.weigh(events, clip), baseline=baseline.weigh(events, clip))
         if evidence.sums:
             (outcomes, pages), chances = self._outcomes(events), baseline._outcomes(events)[0].chances
-            evidence.paired = Sums.of(outcomes._replace(unlearned_chances=chances), clip, pages)
+            evidence.paired = Sums.of(
+                outcomes._replace(unlearned_chances=chances), clip, pages, _visitors(events)
+            )
         return evidence
 
     def weigh(self, events: Events, clip: float | None = None) -> Evidence:
         """The evidence of events from `annotate`, once they have their rewards."""
-        events, (outcomes, pages) = self._learner.keyed(events), self._outcomes(events)
+        (outcomes, pages), visitors = self._outcomes(events), _visitors(events)
+        events = self._learner.keyed(events)
         notes, rewards, counted = self._notes(events), events.rewards, events.weights > 0
         suspects = self.memory.suspects(events.times)
         squares = np.square(notes.probes + self.memory.probe[-1] * rewards)
@@ -204,7 +214,7 @@ class Target:
         )
         suspected = np.flatnonzero(counts).tolist()
         return Evidence(
-            Sums.of(outcomes, clip, pages) if counted.any() else None,
+            Sums.of(outcomes, clip, pages, visitors) if counted.any() else None,
             events=len(events),
             learned=int(notes.learned[counted].sum()),
             backdated=int((suspects & self.memory.dated(events.times)).sum()),

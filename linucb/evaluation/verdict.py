@@ -13,6 +13,7 @@ from linucb.evaluation.intervals import Estimate
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 
 MIN_EFFECTIVE_SAMPLES = 100
+MIN_DRAWS = 10
 # Below these two limits the intervals widen instead.
 MAX_UNTRIED_SHARE = 0.01
 MAX_WEIGHT_ERROR = 0.05
@@ -141,6 +142,11 @@ def _obstacles(evidence: Evidence, overlap: Overlap, found: Estimators, cure: st
                 f"slot {thin[0]} has {int(common[thin[0]])} effective samples, where {MIN_EFFECTIVE_SAMPLES} "
                 f"are needed; log more pages, or {cure}"
             )
+    if evidence.sums.buckets is not None and (draws := int(evidence.sums.draws + 1e-6)) < MIN_DRAWS:
+        yield (
+            f"a few visitors make most of the events, so the log is worth {draws} visitors, where "
+            f"{MIN_DRAWS} are needed; if the wrong column is taken for theirs, give --visitor-column"
+        )
     if evidence.sums.rewards.low == evidence.sums.rewards.high:
         yield f"every reward is {evidence.sums.rewards.low:g}, so nothing tells the policies apart"
 

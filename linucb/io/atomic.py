@@ -42,6 +42,15 @@ def draft_name(name: str) -> str:
     return f".{name[:100]}.{uuid.uuid4().hex[:12]}.{_machine()}-{os.getpid()}.linucb.tmp"
 
 
+def is_draft(path: Path) -> bool:
+    return bool(_DRAFT.fullmatch(path.name))
+
+
+def owner_only(path: str, flags: int) -> int:
+    """An `opener` for a new file that holds users' records."""
+    return os.open(path, flags, 0o600)
+
+
 def sweep(target: Path) -> None:
     """Remove the drafts of this file whose process has died, and any in its folder that are a week old."""
     with suppress(OSError):
@@ -78,11 +87,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             draft.unlink()
 
 
-def move_into_place(draft: Path, target: Path) -> None:
-    """Rename so that it survives a power cut, keeping the permissions of the file that is replaced."""
+def move_into_place(draft: Path, target: Path, *, private: bool = False) -> None:
+    """Rename so that it survives a power cut. Unless `private`, it keeps the old file's permissions."""
     sync(draft)
-    with suppress(FileNotFoundError):
-        shutil.copymode(target, draft)
+    if not private:
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
     draft.replace(target)
     sync(target.parent)
 

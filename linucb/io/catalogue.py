@@ -4,34 +4,45 @@ import logging
 import os
 import re
 import threading
+import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from xxhash import xxh3_64_hexdigest
 
 from linucb.data.decisions import jsonable
 from linucb.data.requests import fresh_id
-from linucb.data.values import Features
+from linucb.data.values import Features, is_gap
 from linucb.errors import BadRecord, LinUCBError, UsageError
 from linucb.features.records import encode_record
 from linucb.features.settings import Catalogue, Settings
 from linucb.features.terms.cross import Cross
 from linucb.io import storage
+from linucb.io.listing import format_of, is_gzipped
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.items import catalogue_items
 from linucb.model.model import check_arm_count
 
 _REMOTE_INTERVAL = 5.0  # seconds between looks at an object store
+SETTLING_SECONDS = 60.0  # for which a file that looks cut short must stand unchanged
 _VERSION = re.compile(r"\.versions/[0-9a-f]{16}$")
 _FORMER = "every-item"  # a hybrid model needs an item's features for as long as it has its events
+_TYPE_NAMES: dict[type, str] = {str: "text", list: "lists", dict: "objects"}
 _log = logging.getLogger("linucb")
 
 
-class CatalogueFile:
-    """Gives the `current` version. One that cannot be read is an error at the start, and later is logged.
+class _Contents(NamedTuple):
+    items: dict[str, Features]  # in the file's order
+    ends_in_a_row: bool  # it is CSV, with no end to its last line
 
+
+class CatalogueFile:
+    """Gives the `current` version. One that cannot be read is an error at the start.
+
+    Later the one in use stays if the file is unsound or may be half written, and `problem` says why.
     A job that makes decisions is to `keep` the versions, and one that runs on is to `follow` the file.
     """
 
@@ -47,6 +58,9 @@ class CatalogueFile:
         self.path, self._settings, self._reading = storage.absolute(path), settings, reading or Reading()
         self._keep, self._follow, self._key = keep, follow, key or fresh_id()
         self._catalogue: Catalogue | None = None
+        self.problem: str | None = None
+        self._in_use: _Contents | None = None
+        self._waiting: tuple[_Contents, float] | None = None  # and when it will have stood long enough
         self._watch = storage.Watch(self.path, 0 if storage.is_local(self.path) else _REMOTE_INTERVAL)
         self._lock = threading.Lock()
 
@@ -59,25 +73,64 @@ class CatalogueFile:
         old, new = (
             (s.item_encoder, [t.labels for t in s.encoder.of_kind(Cross)]) for s in (self._settings, settings)
         )
-        return self if old == new else CatalogueFile(self.path, settings, self._reading)
+        if old == new:
+            return self
+        file = CatalogueFile(self.path, settings, self._reading)
+        file._in_use = self._in_use if self.problem else None
+        return file
 
     def current(self) -> Catalogue:
         with self._lock:
-            if self._catalogue is None:
+            if self._catalogue is None and self._in_use is None:
                 self._watch.changed()
-                self._catalogue = self._read()
-            elif self._follow and self._watch.due():
+                self._take(self._read())
+            elif self._catalogue is None or (self._follow and self._watch.due()):
                 try:
-                    if self._watch.changed():
-                        self._catalogue = self._read()
+                    self._look()
                 except LinUCBError as error:
-                    _log.warning("keeping the catalogue in use: %s", error)
+                    self._keep_in_use(str(error))
+                if self._catalogue is None and self._in_use:
+                    self._catalogue = self._made(self._in_use)
+            assert self._catalogue is not None
             return self._catalogue
 
-    def _read(self) -> Catalogue:
+    def _look(self) -> None:
+        assert self._in_use is not None
+        if not self._watch.changed():
+            if self._waiting and time.monotonic() >= self._waiting[1]:
+                contents, self._waiting = self._waiting[0], None
+                self._take(contents)
+            return
+        self._waiting = None
+        contents = self._read()
+        _check_columns(self._in_use.items, contents.items, self._settings, self.path)
+        if doubt := _looks_cut_short(self._in_use, contents):
+            self._waiting = contents, time.monotonic() + SETTLING_SECONDS
+            self._keep_in_use(
+                f"{self.path} may be half written, since {doubt}; it is taken up once it has stood "
+                f"unchanged for {SETTLING_SECONDS:g} seconds"
+            )
+        else:
+            self._take(contents)
+
+    def _keep_in_use(self, problem: str) -> None:
+        self.problem = problem
+        _log.warning("keeping the catalogue in use: %s", problem)
+
+    def _take(self, contents: _Contents) -> None:
+        self._catalogue = self._made(contents)
+        self._in_use, self.problem = contents, None
+
+    def _read(self) -> _Contents:
         if os.path.isdir(self.path):
             raise UsageError(f"a catalogue is one file, and {self.path} is a folder")
-        data = _to_bytes(catalogue_items(self.path, self._settings, self._reading))
+        is_text = format_of(self.path) == "csv" and not is_gzipped(self.path) and storage.exists(self.path)
+        # Before the items, so that a last row which is finished in between still counts as unfinished.
+        unended = is_text and not storage.read_bytes(self.path).rstrip(b"\0").endswith((b"\n", b"\r"))
+        return _Contents(catalogue_items(self.path, self._settings, self._reading), unended)
+
+    def _made(self, contents: _Contents) -> Catalogue:
+        data = _to_bytes(contents.items)
         items, folder = orjson.loads(data), f"{self.path}.versions"
         vectors = _vectors(items, self._settings, self.path)
         version, former = storage.join(folder, xxh3_64_hexdigest(data)), storage.join(folder, _FORMER)
@@ -92,6 +145,41 @@ class CatalogueFile:
             _log.warning("decisions will name a version of the catalogue that is not kept: %s", error)
         earlier = self._catalogue.vectors if self._catalogue else {}
         return Catalogue(items, version, {**earlier, **vectors})
+
+
+def _looks_cut_short(old: _Contents, new: _Contents) -> str | None:
+    tail = list(old.items)[len(new.items) :]
+    if 3 * len(new.items) < len(old.items) or (tail and new.items.keys().isdisjoint(tail)):
+        return f"it has {len(new.items):,} items where there were {len(old.items):,}"
+    return "its last line has no end" if new.ends_in_a_row and not old.ends_in_a_row else None
+
+
+def _check_columns(
+    old: Mapping[str, Features], new: Mapping[str, Features], settings: Settings, path: str
+) -> None:
+    """A column that the model reads must go on holding what nearly all items had in it."""
+    after = _types(new)
+    for name, types in _types(old).items():
+        if not (settings.shared_only or name in settings.item_encoder.columns):
+            continue
+        (was, count), found = types.most_common(1)[0], after[name]
+        gone = not found and types.total() == len(old)
+        if gone or (count >= 0.9 * types.total() and 2 * found[was] < found.total()):
+            now = "nothing" if gone else next(kind for kind, _ in found.most_common() if kind != was)
+            raise LinUCBError(
+                f"the column {name!r:.60} of {path} held {was}, and now holds {now}; if that is meant, "
+                "start again, with a model that was trained on it"
+            )
+
+
+def _types(items: Mapping[str, Features]) -> defaultdict[str, Counter[str]]:
+    """For each column, how many items have a value of each type."""
+    types: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for features in items.values():
+        for name, value in features.items():
+            if not is_gap(value):
+                types[name][_TYPE_NAMES.get(type(value), "numbers")] += 1
+    return types
 
 
 _in_this_process: dict[str, CatalogueFile] = {}

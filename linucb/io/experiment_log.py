@@ -9,13 +9,13 @@ import polars as pl
 
 from linucb.data.arrays import Ints, factorize, texts
 from linucb.data.events import Events
-from linucb.data.values import as_slot, category_key
+from linucb.data.values import category_key
 from linucb.evaluation.groups import CONTROL, TREATMENT, GroupSums, visitor_keys
 from linucb.features.settings import Settings
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
 from linucb.io.in_memory import Loader
-from linucb.io.kinds import EventKind
+from linucb.io.kinds import VISITOR_COLUMNS, EventKind
 from linucb.io.listing import Paths
 from linucb.io.options import Reading
 from linucb.io.parsing.columns import missing_column
@@ -23,6 +23,9 @@ from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.shown import SlotTable
 from linucb.io.reader import Log
 from linucb.join.rules import JoinRules
+from linucb.policy.control import as_visitor
+
+_NO_VISITOR = "no_visitor:"  # with an id such as `undefined`, the count of the decisions that name it
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,12 @@ class GroupKind(EventKind):
         alone = parser.live & (~(control | treatment) | (shares == 0) | (shares == 1))
         parser.counts["ungrouped"] = int(alone.sum())
         parser.live &= ~alone
-        column = table.find_own(self.visitor) if self.visitor else table.find("control_by")
-        visitors, codes = factorize(parser.texts(column))
+        visitors, codes = factorize(parser.texts(self._visitor_column(table)))
+        # These drew one group between them, and are unlike other visitors, so they would tilt it.
+        for code, name in enumerate(visitors):
+            if name and not as_visitor(name):
+                parser.counts[_NO_VISITOR + name] = int((parser.live & (codes == code)).sum())
+                parser.live &= codes != code
         visitors = [name and category_key(name) for name in visitors]
         if not (self.share or np.isnan(shares[parser.live]).all()):
             parser.reject(np.isnan(shares), "bad_group", "it has no control share, as the others have")
@@ -75,13 +82,21 @@ class GroupKind(EventKind):
             "visitor": visitor_keys(visitors)[codes],
         }
 
+    def _visitor_column(self, table: Table) -> str | None:
+        """Our own decisions say what their groups were drawn by. Another system's may just name visitors."""
+        if self.visitor:
+            return table.find_own(self.visitor)
+        names = ["control_by"] if table.find("control_share") else VISITOR_COLUMNS
+        return next(filter(None, map(table.find, names)), None)
+
     def warnings(self, sample: Sequence[Table], settings: Settings, reading: Reading) -> list[str]:
         parsers = [Parser(table, settings, reading) for table in sample]
         return [*super().warnings(sample, settings, reading), *dict.fromkeys(self._doubts(parsers))]
 
     def _doubts(self, parsers: Sequence[Parser]) -> Iterator[str]:
         named = [p.present(column).any() for p in parsers if (column := p.table.find("control_by"))]
-        if not (self.visitor or named or any(parser.table.find("control_share") for parser in parsers)):
+        known = (self._visitor_column(p.table) or p.table.find("control_share") for p in parsers)
+        if not (self.visitor or any(known)):
             yield (
                 "each decision is taken to have drawn its own group. If visitors stay in theirs, the "
                 "interval is too narrow; name their column with --control-by"
@@ -115,10 +130,7 @@ def _slots(parser: Parser) -> Ints | None:
         return None
     if parser.texts(column).cast(pl.Float64, strict=False).is_null().all():  # a name, such as `sidebar`
         return None
-    slots = np.full(len(table), -1)
-    for row, slot in parser.each(column, parser.present(column), as_slot):
-        slots[row] = slot
-    return slots
+    return parser.slot_column(column)
 
 
 def read_groups(
@@ -137,6 +149,12 @@ def read_groups(
     settings = Settings(columns=known.columns | reading.named_columns, rewards=known.rewards)
     loader.tally.warnings += log.check(settings)
     blocks = loader.load(log, settings)[0]
+    loader.tally.warnings += [
+        f"left out {count:,} decisions of the visitor {name.removeprefix(_NO_VISITOR)!r}, which is no "
+        "visitor's id, since they would tilt the group that they share"
+        for name, count in sorted(loader.tally.counts.items())
+        if name.startswith(_NO_VISITOR)
+    ]
     if not blocks and not any(table.find("group") for table in log.sample):
         raise missing_column(log.sample[0], "group", "decisions have one when they are made with --control")
     if kind.visitor and blocks and not any(block.notes["visitor"].any() for block in blocks):

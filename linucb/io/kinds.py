@@ -7,23 +7,31 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from linucb.data.arrays import Bools, Floats, Texts, factorize, groups, texts
+from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, groups, texts
 from linucb.data.events import Events
 from linucb.data.fields import place_among
 from linucb.data.inputs import Input
 from linucb.data.requests import FreshIds, Requests
 from linucb.data.times import NO_TIME, now
+from linucb.data.values import category_key
 from linucb.errors import BadRecord
+from linucb.evaluation.groups import visitor_keys
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, logged_version
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing import warnings
+from linucb.io.parsing.columns import missing_column
+from linucb.io.parsing.fields import Fields
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.parsing.shown import SlotTable, as_shown
 from linucb.join.rules import Rewards
+from linucb.policy.control import as_visitor
 from linucb.policy.scorer import NO_CANDIDATES
+
+_PEOPLE = ("user", "visitor", "customer", "member", "user_pseudo", "anonymous", "session")
+VISITOR_COLUMNS = ("control_by", *(f"{word}{end}" for word in _PEOPLE for end in ("_id", "id")), "uid")
 
 
 class Kind(ABC):
@@ -121,9 +129,12 @@ class ChoiceKind(EventKind):
     least_propensity: float = 0.0
     needs_candidates: bool = False  # the policy has no arms of its own
     arm_is_candidate: bool = False  # an event that lists candidates must list its own arm
+    visitors: Sequence[str] = ()  # the columns that may name the visitor, whose key is then a note
 
     def block(self, parser: Parser, split: Split) -> Logged:
         events = self.every_row(parser, split)
+        if self.visitors:
+            events = replace(events, notes={"visitor": _visitor_keys(parser, self.visitors)})
         if events.propensities is not None:
             message = f"a propensity below {self.least_propensity:g} cannot be that of a choice that was made"
             parser.reject(events.propensities < self.least_propensity, "bad_propensity", message)
@@ -154,6 +165,20 @@ class ChoiceKind(EventKind):
             except BadRecord as fault:
                 parser.reject(versions == version, fault.reason, str(fault))
         return versions
+
+
+def _visitor_keys(parser: Parser, names: Sequence[str]) -> Ints:
+    """For each row, by the first of these columns in which it names a visitor. A lone one must be there."""
+    table, keys = parser.table, np.zeros(len(parser.table), np.int64)
+    columns = [column for name in names if (column := table.find_own(name) or table.find(name))]
+    if parser.strict and len(names) == 1 and not columns:
+        raise missing_column(table, names[0], "check --visitor-column")
+    for column in columns:
+        # Read apart from the parser, since a cell that is no name does not spoil its event.
+        found, codes = factorize(Fields(table, parser.reading).texts(column))
+        own = visitor_keys(as_visitor(name and category_key(name)) for name in found)[codes]
+        keys = np.where(keys > 0, keys, own)
+    return keys
 
 
 def _requests(parser: Parser, events: Events) -> Requests:

@@ -60,10 +60,11 @@ def open_file(path: str) -> IO[bytes]:
     return io.BufferedReader(store.open_input_file(key), _BUFFER_BYTES)
 
 
-def _create(path: str) -> IO[bytes]:
+def _create(path: str, private: bool) -> IO[bytes]:
     if is_local(path):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        return open(path, "wb")
+        folder = Path(path).parent
+        folder.mkdir(0o700 if atomic.is_draft(folder) else 0o777, parents=True, exist_ok=True)
+        return open(path, "wb", opener=atomic.owner_only if private else None)
     store, key = _in_store(path)
     return io.BufferedWriter(store.open_output_stream(key, compression=None))
 
@@ -135,26 +136,29 @@ def draft_beside(path: str) -> str:
 
 
 @contextmanager
-def creating(path: str, shown_as: str) -> Iterator[IO[bytes]]:
-    """A new file, with its folders. A failure is reported as one to write `shown_as`."""
-    with reaching(shown_as, "write"), _create(path) as file:
+def creating(path: str, shown_as: str, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """A new file, with its folders. A failure is reported as one to write `shown_as`.
+
+    On a disk, only the owner may read one that is `private`, or that lies in a folder of drafts.
+    """
+    with reaching(shown_as, "write"), _create(path, private) as file:
         yield file
 
 
-def move_into_place(draft: str, path: str) -> None:
+def move_into_place(draft: str, path: str, *, private: bool = False) -> None:
     with reaching(path, "write"):
         if is_local(path):
-            atomic.move_into_place(Path(draft), Path(path).resolve())
+            atomic.move_into_place(Path(draft), Path(path).resolve(), private=private)
         else:
             store, key = _in_store(path)
             store.move(_in_store(draft)[1], key)
 
 
-def replace(path: str, data: bytes, expected: str | None = None) -> None:
+def replace(path: str, data: bytes, expected: str | None = None, *, private: bool = False) -> None:
     """Replace a file atomically, provided that its digest is still the `expected` one."""
     draft = draft_beside(os.path.realpath(path) if is_local(path) else path)
     try:
-        with creating(draft, path) as file:
+        with creating(draft, path, private=private) as file:
             file.write(data)
         with nullcontext() if expected is None else _folder_lock(path):
             if expected is not None and digest(path) not in (expected, digest_of(data)):
@@ -162,7 +166,7 @@ def replace(path: str, data: bytes, expected: str | None = None) -> None:
                     f"another run changed {path} while this one was working, so it is left as that run "
                     "wrote it; run again, with --resume to build on it"
                 )
-            move_into_place(draft, path)
+            move_into_place(draft, path, private=private)
     finally:
         remove(draft)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from linucb.data.arrays import Bools, Floats, Texts
+from linucb.data.arrays import Bools, Floats, Ints, Texts
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, format_time
 from linucb.features.changes import moved, sources
@@ -17,12 +17,18 @@ from linucb.join.rules import Joined, JoinRules, Rewards, dismiss_unmatched, mat
 
 CARRIED_BYTES = 2**25  # before compression
 _ROW_BYTES = 64  # beside its context
+_STRAYS = 10  # records that may be dated long after the rest of their log
 NO_DECISIONS = Events.of([], np.empty((0, 0)), [], ids=[])
 
 
 def has_id_in(ids: Texts | None, others: Texts | None) -> Bools:
     assert ids is not None and others is not None
     return np.fromiter(map(set(others).__contains__, ids), bool, len(ids))
+
+
+def _end_of(times: Ints) -> int:
+    """When a log ends, but for its strays. A part of a log never ends later than the whole."""
+    return int(np.partition(times, -_STRAYS - 1)[-_STRAYS - 1]) if len(times) > _STRAYS else NO_TIME
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +40,7 @@ class Carried:
 
     decisions: Events
     rewards: Rewards
-    last_reward: int = NO_TIME  # the time of the log's
+    last_reward: int = NO_TIME  # when the log's rewards end
     cut_at: int = NO_TIME  # of the newest decision that there was no room for
 
     @classmethod
@@ -52,8 +58,9 @@ class Carried:
         return int(self.decisions.times.max(initial=NO_TIME))
 
     def _open_since(self, wait: int) -> int:
-        """A log's rewards are taken to be whole up to its last decision or reward, whichever is earlier."""
-        return max(NO_TIME, min(self._last_decision, self.last_reward) - wait)
+        """A log's rewards are taken to be whole until its decisions or its rewards end."""
+        pages = self.decisions.times[self.decisions.column("slots") <= 0]
+        return max(NO_TIME, min(_end_of(pages), self.last_reward) - wait)
 
     def trimmed(self, wait: int) -> Self:
         """Less what has closed or does not fit. For a part of a log, it keeps all that the whole would."""
@@ -156,7 +163,7 @@ def join_batch(
     outside |= waiting.times <= min(learned_until, new.times.min(initial=learned_until + 1) - 1)
     counts = {"duplicate": int(repeated.sum()), "rewards_out_of_range": int(outside.sum())}
     results += [dismiss_unmatched(waiting.take(~outside)), Joined(None, [], counts)]
-    now = Carried(new, given, int(given.times.max(initial=NO_TIME)))
+    now = Carried(new, given, _end_of(given.times))
     return BatchJoin(results, amendment, Carried.concat([old, now]) if earlier else now)
 
 
@@ -184,7 +191,9 @@ def _join_again(old: Events, had: Rewards, more: Rewards, rules: JoinRules) -> t
     before, _ = match(old, had, rules)
     after, others = match(old, Rewards.concat([had, more]), rules)
     assert before.events is not None and after.events is not None
-    counts = {name: count - before.counts[name] for name, count in after.counts.items() if "rewards_" in name}
+    counts = {
+        name: count - before.counts.get(name, 0) for name, count in after.counts.items() if "rewards_" in name
+    }
     # Only a new reward changes a decision's, whatever else this run's rules say.
     values = np.where(before.events.rewards != after.events.rewards, after.events.rewards, old.rewards)
     rejected = [record for record in after.rejected if record.source]

@@ -1,6 +1,6 @@
 """The reward join: which rewards belong to which decision. The same rule serves batch and stream."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -19,6 +19,7 @@ from linucb.join.copies import as_shown
 
 DEFAULT_WAIT = "10m"
 AGGREGATES = ("sum", "first", "last", "max")
+_OTHER_ARM = "it names another arm than the one that its decision chose"
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,10 @@ def match(
     others = (rows < 0) | (delays < -rules.wait)
     late = ~others & (delays > rules.wait)
     timely, rows = rewards.take(~others & ~late), rows[~others & ~late]
-    rows, misplaced, other_arm = _placed(timely, rows, events)
+    astray = _for_another_arm(timely, rows, events)
+    unshown = timely.take(astray).distinct().rejected("other_arm", _OTHER_ARM)
+    timely, rows = timely.take(~astray), rows[~astray]
+    rows, misplaced, slot_counts = _placed(timely, rows, events)
     used = replace(timely, ids=keys[rows]).take(rows >= 0).distinct(by_place=False)
     tardy = rewards.take(late).distinct()
 
@@ -137,38 +141,49 @@ def match(
         "joined": len(events),
         "defaulted": len(events) - len(rewarded),
         "rewards_joined": len(used),
-        "rewards_duplicate": int((~others).sum()) - len(used) - len(tardy) - len(misplaced),
-        "rewards_other_arm": other_arm,
+        "rewards_duplicate": int((~others).sum()) - len(used) - len(tardy) - len(misplaced) - len(unshown),
         "rewards_rejected": len(misplaced),
+        **slot_counts,
     }
     joined = replace(events, rewards=values, sources=None)
-    return Joined(joined, tardy.rejected("late_reward", late_message(rules)) + misplaced, counts), others
+    rejected = tardy.rejected("late_reward", late_message(rules)) + misplaced + unshown
+    return Joined(joined, rejected, counts), others
 
 
-def _placed(rewards: Rewards, rows: Ints, events: Events) -> tuple[Ints, list[Rejected], int]:
+def _for_another_arm(rewards: Rewards, rows: Ints, events: Events) -> Bools:
+    """Marks those that name another arm than that of a decision which is no page, as from its ranking."""
+    if rewards.arms is None:
+        return np.zeros(len(rows), bool)
+    named = rewards.arms.astype(bool) & (events.column("slots")[rows] < 0)
+    return np.asarray(named & (rewards.arms != events.arms[rows]))
+
+
+def _placed(rewards: Rewards, rows: Ints, events: Events) -> tuple[Ints, list[Rejected], Counter[str]]:
     """From the `rows` of the rewards' decisions to those of their slots, with -1 for those that are rejected.
 
-    Also counts the rewards that name another arm than that of a decision which is no page.
+    Also counts the slots that they name, which shows whether they count from 1.
     """
+    counts: Counter[str] = Counter()
     paged = np.zeros(len(rows), bool) if events.slots is None else events.slots[rows] >= 0
-    arms, other_arm = rewards.column("arms"), 0
-    if rewards.arms is not None:
-        other_arm = int((~paged & arms.astype(bool) & (arms != events.arms[rows])).sum())
     if not paged.any():
-        return rows, [], other_arm
+        return rows, [], counts
     pages: dict[str, list[tuple[int, str, str]]] = defaultdict(list)
     for row, (id_, arm, slot) in enumerate(zip(events.ids, events.arms, events.slots, strict=True)):  # type: ignore[arg-type]
         pages[id_].append((row, arm, str(slot)))
-    rows, slots, vague = rows.copy(), rewards.column("slots"), np.zeros(len(rows), bool)
+    arms, slots = rewards.column("arms"), rewards.column("slots")
+    rows, vague = rows.copy(), np.zeros(len(rows), bool)
     for i in np.flatnonzero(paged).tolist():
-        slot = slots[i] and slots[i].removesuffix(".0")
-        fitting = [row for row, a, s in pages[rewards.ids[i]] if arms[i] in (None, a) and slot in (None, s)]
+        page, slot = pages[rewards.ids[i]], slots[i] and slots[i].removesuffix(".0")
+        fitting = [row for row, a, s in page if arms[i] in (None, a) and slot in (None, s)]
         rows[i], vague[i] = fitting[0] if len(fitting) == 1 else -1, len(fitting) > 1
+        if slot:
+            counts["rewards_slot_top" if slot == "0" else "rewards_slot_lower"] += 1
+            counts["rewards_slot_past"] += not fitting and slot == str(len(page))
     rejected = rewards.take(vague).rejected(
         "missing_slot", "a reward for a page must name its slot or its arm"
     )
-    message = "its arm or its slot is not on the decision's page; slots count from 0"
-    return rows, rejected + rewards.take((rows < 0) & ~vague).rejected("not_on_page", message), other_arm
+    message = "its arm or its slot is not on the decision's page; slots count from 0, or from --first-slot"
+    return rows, rejected + rewards.take((rows < 0) & ~vague).rejected("not_on_page", message), counts
 
 
 def _aggregate(values: Floats, starts: Ints, aggregate: str) -> Floats:

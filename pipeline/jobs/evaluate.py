@@ -5,7 +5,7 @@ from typing import Any
 
 from linucb.data.tally import Tally
 from linucb.io.catalogue import open_catalogue
-from linucb.io.kinds import Baseline, ChoiceKind, Logged, PairedKind
+from linucb.io.kinds import VISITOR_COLUMNS, Baseline, ChoiceKind, Logged, PairedKind
 from linucb.io.reader import Log
 from pipeline.jobs.batch import BatchJob
 from pipeline.options.judging import EvaluateOptions
@@ -59,5 +59,6 @@ def _read_model(options: EvaluateOptions, job: BatchJob, path: str, label: str) 
         least_propensity=_LEAST_PROPENSITY,
         needs_candidates=not model.arm_names,
         catalogue=catalogue,
+        visitors=[options.visitor_column] if options.visitor_column else VISITOR_COLUMNS,
     )
     return Judged(snapshots, model.settings, model.inputs, options.policy, catalogue), kind

@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from linucb.data.arrays import Bools, Floats, Ints
 from linucb.data.events import unusable_rows
-from linucb.data.limits import MAX_MAGNITUDE, MAX_RECORD_BYTES
+from linucb.data.limits import MAX_MAGNITUDE, MAX_NAME, MAX_RECORD_BYTES
 from linucb.data.tally import Rejected
-from linucb.data.times import DAY, EARLIEST, NO_TIME, TIME_UNITS, as_record_time, now
-from linucb.data.values import TRUTH, as_feature, as_number, as_text, as_vector, is_missing
+from linucb.data.times import DAY, EARLIEST, NO_TIME, TIME_UNITS, as_record_time, is_zero_time, now
+from linucb.data.values import LONG_NAME, TRUTH, as_feature, as_number, as_text, as_vector, is_missing
 from linucb.errors import BadRecord
 from linucb.io.formats.table import Table
 from linucb.io.formats.text import TOO_LARGE
@@ -65,7 +65,8 @@ class Fields:
             )
             for row, source, record in zip(rows.tolist(), table.sources(rows), records, strict=True):
                 fault = self.faults[row]
-                kept = None if fault.reason == "record_too_large" else record
+                too_large = fault.reason == "record_too_large" and LONG_NAME not in str(fault)
+                kept = None if too_large else record
                 found.append((int(table.positions[row]), Rejected(fault.reason, str(fault), source, kept)))
         return [record for _, record in sorted(found, key=lambda pair: pair[0])]
 
@@ -142,6 +143,15 @@ class Fields:
             names[row] = name
         return pl.Series(names, dtype=pl.String)
 
+    def names(self, column: str | None) -> pl.Series:
+        """`texts` that are arms or ids, and so have a limit."""
+        names = self.texts(column)
+        if (names.str.len_bytes() > MAX_NAME).any():
+            long = (names.str.len_chars() > MAX_NAME).fill_null(False)
+            self.reject(long.to_numpy(), "record_too_large", f"{column} {LONG_NAME}")
+            return names.set(long, None)
+        return names
+
     def times(self, column: str | None) -> Ints:
         """NO_TIME where a row has none."""
         times = np.full(len(self.table), NO_TIME)
@@ -156,8 +166,9 @@ class Fields:
             times[sound] = np.rint(micros[sound])
             if series.dtype == pl.String and not sound.all():
                 times = np.where(sound, times, _iso_times(series))
-        doubtful = (times < EARLIEST) | (times > now() + DAY)
-        times = np.where(doubtful, NO_TIME, times)
+        zero = is_zero_time(times)
+        doubtful = ~zero & ((times < EARLIEST) | (times > now() + DAY))
+        times = np.where(doubtful | zero, NO_TIME, times)
         for row, time in self.each(column, doubtful & self.present(column), self._time):
             times[row] = time
         return times
@@ -166,14 +177,15 @@ class Fields:
         pattern = self.reading.time_format
         # With the format %Y%m%d, the number 20240301 is a date.
         spelled = str(value) if pattern and type(value) is int else value
-        return as_record_time(spelled, self.reading.time_unit, pattern)
+        return as_record_time(spelled, self.reading.time_unit, pattern, absent=NO_TIME)
 
     def _typed_times(self, series: pl.Series) -> Ints:
         millis = series.dt.epoch("ms").fill_null(0).to_numpy()  # microseconds could overflow
-        early, late = millis < EARLIEST // 1000, millis > (now() + DAY) // 1000
+        zero = is_zero_time(millis * 1000.0)
+        early, late = ~zero & (millis < EARLIEST // 1000), millis > (now() + DAY) // 1000
         self.reject(early, "bad_timestamp", f"{series.name} is before the year 1")
         self.reject(late, "future_timestamp", f"{series.name} is more than a day in the future")
-        return np.where(early | late, NO_TIME, series.dt.epoch("us").fill_null(NO_TIME).to_numpy())
+        return np.where(zero | early | late, NO_TIME, series.dt.epoch("us").fill_null(NO_TIME).to_numpy())
 
     def vectors(self, column: str | None, name: str, length: int, gap: float | None, wanted: Bools) -> Floats:
         """(n, length). Only the `wanted` rows need have one."""

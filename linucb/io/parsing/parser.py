@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from linucb.data.arrays import Floats, Ints, Texts, texts
+from linucb.data.arrays import Bools, Floats, Ints, Texts, texts
 from linucb.data.events import Events
 from linucb.data.fields import ID_AND_TIME, place_among
 from linucb.data.inputs import Input
@@ -91,7 +92,7 @@ class Parser(Contexts):
     """A table's rows as events or requests, with the counts of those that are left out."""
 
     def ids(self, *, required: bool, first: str | None = None) -> pl.Series:
-        ids = self.texts(self.field("event_id", required=required, first=first))
+        ids = self.names(self.field("event_id", required=required, first=first))
         if required:
             self.reject(ids.is_null().to_numpy(), "missing_id", "the record has no event id")
         return ids
@@ -142,7 +143,7 @@ class Parser(Contexts):
         if self.settings.needs_times:
             self.reject(times > now() + CLOCK_SKEW, "future_timestamp", AHEAD_OF_CLOCK)
         slots = self._slots(learning)
-        arms = self.texts(self.field("arm", required=True))
+        arms = self.names(self.field("arm", required=True))
         names, codes = coded(arms)
         nulls = "; --null says which cells mean none" if self.table.is_csv else ""
         self.reject(codes < 0, "missing_arm", f"the record has no arm{nulls}")
@@ -196,12 +197,20 @@ class Parser(Contexts):
         """From the pages or, if the model has positions, from `slot` in a log with a row for each."""
         slots = self.table.slots if isinstance(self.table, SlotTable) else None
         if self.encoder.positions and (column := self._standard("slot")):
-            slots = np.full(len(self.table), -1) if slots is None else slots.copy()
-            for row, slot in self.each(column, self.present(column) & (slots < 0), as_slot):
-                slots[row] = slot
+            paged = np.zeros(len(self.table), bool) if slots is None else slots >= 0
+            own = self.slot_column(column, ~paged)
+            self.counts |= {"slot_top": int((own == 0).sum()), "slot_lower": int((own > 0).sum())}
+            slots = own if slots is None else np.where(paged, slots, own)
         if slots is not None and learning and not self.encoder.positions:
             message = "it is below a page's first slot, and the model has no positions; train with --slots"
             self.reject(slots > 0, "no_positions", message)
+        return slots
+
+    def slot_column(self, column: str, wanted: Bools | bool = True) -> Ints:
+        """Counted from 0, with -1 where a row has none."""
+        slots, rule = np.full(len(self.table), -1), partial(as_slot, first=self.reading.first_slot)
+        for row, slot in self.each(column, self.present(column) & wanted, rule):
+            slots[row] = slot
         return slots
 
     def requests(self, *, paged: bool = False) -> Requests:
@@ -260,8 +269,9 @@ class Parser(Contexts):
             advice = advice.replace("--reward-column", "--reward-column, or give --reward-value 1")
             raise UsageError(advice) from None
         own = self.table.find("reward_id")
-        own_ids = self.texts(None if own == self.field("event_id", first=reading.reward_id_column) else own)
-        places = [
-            None if c is None else texts(self.texts(c)) for c in (self.field("arm"), self.table.find("slot"))
-        ]
-        return Rewards(texts(ids), values, times, texts(own_ids), self.table.sources(rows), *places)
+        own_ids = self.names(None if own == self.field("event_id", first=reading.reward_id_column) else own)
+        arms = texts(self.names(column)) if (column := self.field("arm")) else None
+        slots = texts(self.texts(column)) if (column := self.table.find("slot")) else None
+        if column and reading.first_slot:
+            slots = texts(None if slot < 0 else str(slot) for slot in self.slot_column(column).tolist())
+        return Rewards(texts(ids), values, times, texts(own_ids), self.table.sources(rows), arms, slots)

@@ -94,3 +94,28 @@ def test_daily_looks_seldom_give_a_false_verdict_and_find_a_true_lift():
     assert sum(study(World(0.1, 1000, 0.5, visitors=500), 100)[:2]) <= 0.05
     assert sum(study(World(0.1, 1000, 0.5, visitors=500, named=False), 30)[:2]) > 0.2
     assert study(World(0.05, 2000, 0.5, lift=0.2), 30)[0] >= 0.9
+
+
+def purchases(seed, gain, whale_in_control, visits=1):
+    """The sums of 20,000 visitors, without and with one who spends 10,000 times the usual."""
+    random = np.random.default_rng(seed)
+    control = random.random(20_000) < 0.3
+    bought = random.random(20_000) < 0.1 * np.where(control, 1, 1 + gain)
+    spent, keys = 50 * bought * random.lognormal(sigma=0.5, size=20_000), random.integers(1, 2**52, 20_000)
+    usual = GroupSums.of(control, spent, np.full(20_000, 0.3), keys)
+    whale = (np.full(visits, value) for value in (whale_in_control, 500_000 / visits, 0.3, 7))
+    return usual, GroupSums.from_bytes((usual + GroupSums.of(*whale)).to_bytes())
+
+
+@pytest.mark.parametrize("visits", [1, 40])
+@pytest.mark.parametrize("in_control", [False, True])
+def test_one_visitor_who_spends_wildly_does_not_decide(in_control, visits):
+    usual, found = map(lift, purchases(0, 0.4, in_control, visits))
+    assert (usual.verdict, usual.warnings, found.verdict) == ("better", [], "better")
+    assert found.lift.value == pytest.approx(usual.lift.value, abs=0.02)
+    assert "500,000" in found.warnings[0] and "caps them" in found.warnings[0]
+
+
+def test_capping_makes_no_false_verdicts():
+    verdicts = [lift(purchases(seed, 0.0, seed % 2 == 0)[1]).verdict for seed in range(40)]
+    assert verdicts.count("cannot tell") >= 38

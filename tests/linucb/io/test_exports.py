@@ -114,7 +114,7 @@ def test_a_catalogue_whose_numbers_are_text_gets_warnings(tmp_path):
     items = saved(tmp_path / "items.csv", "arm,price,size,code\nhat,$1.5,n/a,007\nshoe,$2,4,008\nTotal,,,\n")
     log = saved(tmp_path / "e.csv", "arm,reward,age\nhat,1,2\n")
     summary = linucb("train", log, "--catalogue", items, "--shared-only", "--model", tmp_path / "m.avro")
-    assert sorted(warning.split("'")[1] for warning in summary["warnings"]) == ["Total", "price", "size"]
+    assert sorted(warning.split("'")[1] for warning in summary["warnings"]) == ["price", "size"]
 
 
 def test_our_decisions_keep_an_arm_called_null(tmp_path):

@@ -48,7 +48,7 @@ def test_the_earliest_decision_wins_unless_a_reward_names_the_arm_of_another(pag
         arrivals += [(time, block(id_, time, arms, paged)) for time, arms in copies]
         arrivals.append((time := start + chance.randrange(WAIT), rewards_of(id_, time, arm)))
         shown = next((arms for time, arms in copies if arm in arms and time <= start + WAIT), copies[0][1])
-        expected += [(id_, own, float(own == arm or not paged)) for own in shown]
+        expected += [(id_, own, float(arm in (own, None))) for own in shown]
 
     rules, parts = JoinRules(WAIT), [part for _, part in arrivals]
     batch = join_batch(

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from linucb import BadRecord, Bandit, LinUCBError
+from linucb.io.catalogue import CatalogueFile
+from linucb.io.store import ModelStore
 from tests import shop
 from tests.reference import assert_close
 from tests.streaming import decisions_in, drop, events_in, stream
@@ -176,3 +179,52 @@ def test_the_stream_follows_the_catalogue_and_learns_its_pages(trained, tmp_path
         Bandit.load(path).scores(YOUNG, shop.objects(["cap"], NEXT))["cap"] for path in (model, start)
     )
     assert_close(np.array(live[1:]), batch[1:])
+
+
+def following(trained, monkeypatch):
+    """The file as a server follows it, and a clock to move."""
+    clock = [0.0]
+    monkeypatch.setattr("linucb.io.catalogue.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    file = CatalogueFile(trained[1], ModelStore(trained[0]).load().settings)
+    return file, file.current(), clock
+
+
+def test_a_catalogue_that_is_cut_at_any_byte_is_not_taken_up(trained, monkeypatch):
+    (file, first, _), whole = following(trained, monkeypatch), trained[1].read_bytes()
+    for size in range(0, len(whole.rstrip()), 3):
+        trained[1].write_bytes(whole[:size])
+        assert file.current() is first and file.problem
+    trained[1].write_bytes(whole)
+    assert file.current().items == first.items and file.problem is None
+
+
+def test_a_much_smaller_catalogue_is_taken_once_it_has_stood(trained, monkeypatch, caplog):
+    file, first, clock = following(trained, monkeypatch)
+    for arms in (["sku8"], ["sku7", "sku8"]):
+        shop.write_catalogue(trained[1], {arm: shop.ITEMS[arm] for arm in arms})
+        assert file.current() is first
+        clock[0] += 59
+        assert file.current() is first
+    assert "2 items where there were 9" in file.problem and file.problem in caplog.text
+    clock[0] += 1
+    assert list(file.current().items) == ["sku7", "sku8"] and file.problem is None
+
+
+def test_a_catalogue_whose_column_has_changed_type_is_never_taken(trained, monkeypatch):
+    file, first, clock = following(trained, monkeypatch)
+    for change, column in (({"price": "ask us"}, "price"), ({"category": 7}, "category")):
+        if column == "category" and not file._settings.shared_only:
+            continue  # a hybrid model reads that column as text, whatever it holds
+        shop.write_catalogue(trained[1], {arm: item | change for arm, item in shop.ITEMS.items()})
+        file.current()
+        clock[0] += 3600
+        assert file.current() is first and repr(column) in file.problem
+
+
+@pytest.mark.parametrize("row", ["Total,,4.5", "TOTAL:,,", ",Total,4.5"])
+def test_a_last_row_of_totals_is_no_item(trained, tmp_path, row):
+    model, catalogue = trained
+    catalogue.write_text(f"{catalogue.read_text()}{row}\n")
+    assert Bandit.load(model, catalogue=catalogue).scores(YOUNG).keys() == shop.ITEMS.keys()
+    linucb("train", tmp_path / "log.jsonl", "--model", model, "--arm-features", catalogue, *KINDS["hybrid"])
+    assert ModelStore(model).load().settings.item_vectors.keys() == shop.ITEMS.keys()

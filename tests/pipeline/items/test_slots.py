@@ -142,14 +142,16 @@ def test_a_model_gains_positions_on_resume(tmp_path):
     assert_close(inspected(model)["arms"]["*"]["theta"], shop.shared_ridge(events + PAGES[:50], D)[0])
 
 
-def test_top_k_warns_of_a_reward_for_another_arm(tmp_path):
+def test_a_reward_for_a_lower_arm_of_top_k_is_set_aside(tmp_path):
     decision = taught().choose([1], event_id="e", top_k=3).to_record()
     log, words = write_jsonl(tmp_path / "d.jsonl", [decision]), ("--model", tmp_path / "m.avro")
-    for arm, warnings in (("a", 0), ("c", 1)):
+    for arm, lower in (("a", 0), ("c", 1)):
         click = {"event_id": "e", "timestamp": decision["timestamp"], "reward": 1, "arm": arm}
         summary = linucb("train", log, "--rewards", write_jsonl(tmp_path / "c.jsonl", [click]), *words)
-        assert summary["rewards_joined"] == 1
-        assert ["--slots" in warning for warning in summary["warnings"]] == [True] * warnings
+        assert (summary["rewards_joined"], summary["rewards_other_arm"]) == (1 - lower, lower)
+        assert summary["reasons"] == ({"other_arm": 1} if lower else {})
+        assert inspected(tmp_path / "m.avro")["arms"]["a"]["theta"] == pytest.approx([(1 - lower) / 2])
+        assert ["--slots" in warning for warning in summary["warnings"]] == [True] * lower
 
 
 def chance_of(page, scores, epsilon):

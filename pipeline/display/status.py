@@ -19,6 +19,9 @@ def notices(tally: Tally, reasons: set[str]) -> list[str]:
     if tally.counts["rewards_other_arm"] and OTHER_ARM not in reasons:
         found.append(f"warning: {OTHER_ARM}")
         reasons.add(OTHER_ARM)
+    if "--first-slot" not in reasons and (cause := tally.miscounted_slots()):
+        found.append(f"warning: {cause}")
+        reasons.add("--first-slot")
     reasons.update(tally.examples)
     # Told once and dropped, so that a stream's tally stays small.
     tally.skipped, tally.warnings = [], []

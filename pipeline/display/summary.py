@@ -18,7 +18,7 @@ REQUEST_COUNTS = (
 _OF_REWARDS = ("read", "joined", "duplicate", "late", "unmatched", "out_of_range", "rejected", "other_arm")
 REWARD_COUNTS = (*(f"rewards_{name}" for name in _OF_REWARDS), "defaulted", "amended")
 OTHER_ARM = (
-    "some rewards name another arm than their decision's, and are credited to the decision's all the same. "
+    "some rewards name another arm than their decision's, and are set aside. "
     "If several arms are shown at once, use --slots, since --top-k learns only the first"
 )
 _SKIPPED_SHOWN = 10

@@ -61,7 +61,8 @@ def plain(tmp_path_factory):
         *(request([1, 0], *"xyz", case="tie", event_id=f"r{number}") for number in range(3000)),
         *(request([1, 0], *"zxy", case="again", event_id=f"r{number}") for number in range(100)),
     ]
-    result = run(tmp_path_factory.mktemp("plain"), events, requests)
+    # The cases share a log, in which the epoch seconds would be outliers.
+    result = run(tmp_path_factory.mktemp("plain"), events, requests, "--feature-range", "context=0,2e9")
     result.case = lambda name: [decision for decision in result.decisions if decision["case"] == name]
     return result
 
@@ -118,18 +119,18 @@ def test_the_ridge_holds_for_seen_and_unseen_arms(tmp_path, learn):
 
 
 @pytest.mark.parametrize("learn", ["per-event", "summed"])
-def test_unscaled_columns_match_exact_arithmetic(tmp_path, learn):
-    events, requests = [], []
-    for case in ("epoch-seconds", "price-twice", "two-timestamps"):
-        for records, kind in ((events, "events"), (requests, "requests")):
-            for record in read_jsonl(shared(f"cases/unscaled/{case}.{kind}.jsonl")):
-                about = {"arm": case} if kind == "events" else {"candidates": [case]}
-                records.append(record | about | {"context": [*record["context"], 0][:4]})
+@pytest.mark.parametrize("case", ["epoch-seconds", "price-twice", "two-timestamps"])
+def test_unscaled_columns_match_exact_arithmetic(tmp_path, case, learn):
+    events, requests = (
+        read_jsonl(shared(f"cases/unscaled/{case}.{kind}.jsonl")) for kind in ("events", "requests")
+    )
+    events = [record | {"arm": case} for record in events]
+    requests = [record | {"candidates": [case]} for record in requests]
     result = run(tmp_path, events, requests, "--learn", learn)
     assert values(result.decisions, "mean") == approx(values(requests, "expected_mean"), abs=1e-6)
     assert values(result.decisions, "width") == approx(values(requests, "expected_width"), rel=1e-4)
     assert result.summary["warnings"] == []
-    assert result.summary["rebuilds"] == (3 if learn == "per-event" else 0)
+    assert result.summary["rebuilds"] == (1 if learn == "per-event" else 0)
 
 
 def test_resuming(tmp_path):

@@ -18,10 +18,11 @@ _ROUNDING = 1e-11  # of a sum of squares, as a share of it
 _CANCELLATION = 1e6
 
 
-def without(model: Model, log: Events, chosen: Bools, left_out: Bools) -> dict[str, Snapshot]:
+def without(model: Model, log: Events, chosen: Bools, left_out: Bools, doubtful: Bools) -> dict[str, Snapshot]:
     """The arms, less the `chosen` events. Those `left_out` were taken out before, unless that was undone.
 
-    An arm whose events are all in the log is learned again from the rest. From any other they are subtracted.
+    An arm whose events are all in the log is learned again from the rest. From any other they are subtracted,
+    which is refused where it is `doubtful` what reward they were learned with.
     """
     settings, arms = model.settings, dict(model.arms)
     learner = learner_of(settings)
@@ -39,6 +40,8 @@ def without(model: Model, log: Events, chosen: Bools, left_out: Bools) -> dict[s
                 arm, f"the log has {len(rows):,} of its events, and the model learned only {count:,}"
             )
         if len(rows) < count:
+            if doubtful[going].any():
+                raise _inexact(arm, "the log lacks events, and some rewards came late or have been deleted")
             taken = Ledger.empty(settings.encoder.dimension).add(log, settings.half_life, going)
             arms[arm] = Snapshot.from_ledger(arm, _less(arm, arms[arm].ledger, taken, settings), settings)
         elif len(staying):

@@ -126,7 +126,7 @@ class Forgetting:
         old, marking, history = self.model, self._marking, self.store.history
         arms = old.arms
         if (events := self._learned_events()) is not None:
-            arms = without(old, events, events.notes["chosen"], events.notes["left_out"])
+            arms = without(old, events, events.notes["chosen"], events.notes["left_out"], self._doubtful(events))
         carried = old.carried
         if carried:
             joins, ids = Carried.from_text(carried), texts(marking.ids)
@@ -174,8 +174,7 @@ class Forgetting:
             self.warnings.append(
                 f"{unread:,} of those events have not been read yet, and a later run may learn them"
             )
-        letters = (letter for path in self.dead_letters for letter in _records(path))
-        unlearned = {_id_of(letter.get("record")) for letter in letters if letter.get("reason") in _UNLEARNED}
+        unlearned = self._rejected_ids(*_UNLEARNED)
         if self.checkpoint and self.rules:
             unlearned |= OpenJoins(self.checkpoint.bags, self.rules).waiting_ids()
         events = events.take(learned & ~has_id_in(events.ids, texts(unlearned)))
@@ -186,6 +185,20 @@ class Forgetting:
         if self.rules:
             return replace(events, rewards=np.full(len(events), self.rules.default_reward)).distinct()
         return events
+
+    def _doubtful(self, events: Events) -> Bools:
+        """The events that a stream may have learned with another reward than the log now gives them."""
+        if not (self.checkpoint and self.rules):
+            return np.zeros(len(events), bool)
+        rewarded = events.rewards != self.rules.default_reward
+        doubtful = rewarded & has_id_in(events.ids, texts(self._rejected_ids("late_reward")))
+        if not all(Path(item.name).exists() for item in self.checkpoint.newest_progress(REWARDS, -1)):
+            doubtful |= events.times - self.rules.wait <= events.times[rewarded].min(initial=END_OF_TIME)
+        return doubtful
+
+    def _rejected_ids(self, *reasons: str) -> set[str]:
+        letters = (letter for path in self.dead_letters for letter in _records(path))
+        return {_id_of(letter.get("record")) for letter in letters if letter.get("reason") in reasons}
 
     def _splits(self, log: Log) -> Iterator[Split]:
         planner, groups = Planner(log.kind, self.reading, trained=self._inputs), defaultdict(list)

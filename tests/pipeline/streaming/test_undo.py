@@ -63,7 +63,7 @@ def test_rewards_that_are_sent_again_after_an_outage_count():
 
 
 def test_a_future_timestamp_closes_no_other_join():
-    trade("0", dated(EVENTS[:1], 10**6))
+    trade("0", dated(EVENTS[:1], 50_000))
     with stream(*LOOP, "--grace", "1h") as running:
         running.counted(opened=1)
         decide("1", EVENTS[1:])
@@ -162,6 +162,18 @@ def test_forgotten_events_stay_out_of_a_batchs_model(log):
     linucb("train", "log", "--model", "m.avro", "--resume", "m.avro")
     assert_is_ridge("m.avro", EVENTS[:100] + others(EVENTS[100:150] + EVENTS[200:]))
     assert "has the field 'user'" in attempt("forget", "m.avro", "--log", log, "--where", "user=3").err
+
+
+def test_events_whose_rewards_have_been_deleted_are_not_subtracted():
+    with stream(*LOOP) as running:
+        for part in range(3):
+            trade(str(part), EVENTS[100 * part : 100 * part + 100])
+        running.counted(learned=300)
+    for name in ("decisions/0", "rewards/0", "rewards/1"):
+        Path(f"data/{name}.jsonl").unlink()
+    refused = attempt("forget", "m.avro", "--data", "data", "--where", "user_id=3")
+    assert refused.code == 1 and "rewards came late or have been deleted" in refused.err
+    assert_is_ridge("m.avro", EVENTS)
 
 
 def test_a_visitor_is_erased_beside_a_running_stream():

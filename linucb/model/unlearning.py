@@ -18,7 +18,9 @@ _ROUNDING = 1e-11  # of a sum of squares, as a share of it
 _CANCELLATION = 1e6
 
 
-def without(model: Model, log: Events, chosen: Bools, left_out: Bools, doubtful: Bools) -> dict[str, Snapshot]:
+def without(
+    model: Model, log: Events, chosen: Bools, left_out: Bools, doubtful: Bools
+) -> dict[str, Snapshot]:
     """The arms, less the `chosen` events. Those `left_out` were taken out before, unless that was undone.
 
     An arm whose events are all in the log is learned again from the rest. From any other they are subtracted,

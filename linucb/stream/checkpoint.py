@@ -6,6 +6,7 @@ the arms. So after a kill the stream finds itself exactly at the end of some mic
 
 import json
 import sqlite3
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -210,6 +211,17 @@ class Checkpoint:
             counts = self.fact("counts", {})
             self.set_fact("counts", counts | {"closed": counts.get("closed", 0) + len(dropped)})
         return dropped
+
+    def held(self) -> Events | None:
+        """The events that the guard has not judged yet."""
+        stored = self.fact("guard", {}).get("held")
+        return Events.from_bytes(b64decode(stored)) if stored else None
+
+    def set_held(self, events: Events) -> None:
+        state = self.fact("guard") | {"held": b64encode(events.to_bytes()).decode()}
+        if not events:
+            del state["held"]
+        self.set_fact("guard", state)
 
     def scrub(self) -> None:
         """Commit, and leave nothing that was deleted in the free pages or the write-ahead log."""

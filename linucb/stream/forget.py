@@ -29,7 +29,9 @@ from linucb.io.store import ModelStore
 from linucb.join.batch import Carried, has_id_in
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
+from linucb.model.gauge import Gauge
 from linucb.model.model import Model
+from linucb.model.ranges import NO_RANGES
 from linucb.model.unlearning import without
 from linucb.stream.checkpoint import Checkpoint, state_folder
 from linucb.stream.inbox import input_files
@@ -83,6 +85,16 @@ def _within(events: Events, since: int, until: int) -> Bools:
     return np.asarray((events.times != NO_TIME) & (events.times >= since) & (events.times < until))
 
 
+def _is_among(events: Events, others: Events | None) -> Bools:
+    """By time, arm and reward, since an event may have no id."""
+    if not others:
+        return np.zeros(len(events), bool)
+    known = set(zip(others.times, others.arms, others.rewards, strict=True))
+    return np.array(
+        [key in known for key in zip(events.times, events.arms, events.rewards, strict=True)], bool
+    )
+
+
 @dataclass
 class Forgetting:
     """Of the events in the `reading`'s range of time whose fields are as in `where`."""
@@ -117,6 +129,7 @@ class Forgetting:
             where=self.where,
             earlier=[entry for entry in self.store.history.note(LEFT_OUT) if entry["of"] != digest],
         )
+        self._held = self.checkpoint.held() if self.checkpoint else None
         self._earliest = END_OF_TIME  # of the chosen events
         self.counts = dict.fromkeys(("forgotten", "open_joins_dropped"), 0)
         self.warnings: list[str] = []
@@ -126,7 +139,10 @@ class Forgetting:
         old, marking, history = self.model, self._marking, self.store.history
         arms = old.arms
         if (events := self._learned_events()) is not None:
-            arms = without(old, events, events.notes["chosen"], events.notes["left_out"], self._doubtful(events))
+            gauge = Gauge(old.settings.encoder)
+            wild = gauge.beyond(events, {name: old.ranges.allowed(name, NO_RANGES) for name in gauge.fields})
+            left_out = events.notes["left_out"] | wild | _is_among(events, self._held)
+            arms = without(old, events, events.notes["chosen"], left_out, self._doubtful(events))
         carried = old.carried
         if carried:
             joins, ids = Carried.from_text(carried), texts(marking.ids)
@@ -134,7 +150,7 @@ class Forgetting:
             rewards = joins.rewards.take(~has_id_in(joins.rewards.ids, ids))
             carried = replace(joins, decisions=decisions, rewards=rewards).to_text()
         inputs = self._inputs[-INPUTS_LISTED:] if self.checkpoint else self._inputs
-        self.model = Model(old.settings, arms.values(), inputs, carried)
+        self.model = Model(old.settings, arms.values(), inputs, carried, ranges=old.ranges)
         self.counts["forgotten"] = old.events - self.model.events
         if not marking.digests:
             self.warnings.append("no record of the log is among those that were asked for")
@@ -144,6 +160,10 @@ class Forgetting:
             history.keep(self._replaced)
         if self.checkpoint and self.rules:
             self.counts["open_joins_dropped"] = len(self.checkpoint.drop_joins(marking.ids) or ())
+            self.checkpoint.commit()
+        if self.checkpoint and self._held and events is not None:
+            going = _is_among(self._held, events.take(events.notes["chosen"]))
+            self.checkpoint.set_held(self._held.take(~going))
             self.checkpoint.commit()
         digest = storage.digest_of(self._replaced)
         history.set_note(LEFT_OUT, [*marking.earlier, {"of": digest, "records": sorted(marking.digests)}])
@@ -228,13 +248,9 @@ class Forgetting:
                 for name, lines in self._marking.lines.items():
                     if lines:
                         erased += self._erase_log(lock, EVENTS, name, lambda n, _, own=lines: n in own)  # type: ignore[misc]
+            model, inputs = self.model, self._inputs[-INPUTS_LISTED:]
             self.store.save(
-                Model(
-                    self.model.settings,
-                    self.model.arms.values(),
-                    self._inputs[-INPUTS_LISTED:],
-                    self.model.carried,
-                )
+                Model(model.settings, model.arms.values(), inputs, model.carried, ranges=model.ranges)
             )
         else:
             self.warnings.append("the files of --log and --rewards are yours, and still hold those records")

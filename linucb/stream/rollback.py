@@ -93,7 +93,7 @@ def roll_back(store: ModelStore, copy: str, *, leave_out: bool | None) -> Rolled
         settings = replace(kept.settings, retired=current.settings.retired)
         later = checkpoint.newest_progress(EVENTS, INPUTS_LISTED) if checkpoint else current.inputs
         inputs = list(dict.fromkeys([*kept.inputs, *(later if leave_out else ())]))
-        model = Model(settings, kept.arms.values(), inputs, kept.carried)
+        model = Model(settings, kept.arms.values(), inputs, kept.carried, ranges=kept.ranges)
 
         undone = store.history.keep(data) if data else None
         if checkpoint and undone and not kept_checkpoint(store.path, undone).exists():
@@ -103,8 +103,10 @@ def roll_back(store: ModelStore, copy: str, *, leave_out: bool | None) -> Rolled
         if checkpoint:
             if not leave_out:
                 warnings = _rewind(checkpoint, kept_checkpoint(store.path, copy))
-            elif (dropped := checkpoint.drop_joins(None)) is not None:
-                newest = max(newest, min(now(), int(dropped.times.max())))
+            else:
+                for dropped in filter(None, (checkpoint.drop_joins(None), checkpoint.held())):
+                    newest = max(newest, min(now(), int(dropped.times.max())))
+                checkpoint.set_fact("guard", {})
             checkpoint.set_fact("written", [])
             checkpoint.commit()
         if leave_out and newest > kept.newest:

@@ -164,6 +164,16 @@ def test_forgotten_events_stay_out_of_a_batchs_model(log):
     assert "has the field 'user'" in attempt("forget", "m.avro", "--log", log, "--where", "user=3").err
 
 
+def test_forgetting_does_not_bring_an_outlier_in():
+    wild = [EVENTS[0] | {"arm": arm, "reward": 1e9} for arm in "abc"]
+    write_jsonl(Path("log.jsonl"), [{k: v for k, v in e.items() if k != "event_id"} for e in EVENTS + wild])
+    linucb("train", "log.jsonl", "--model", "m.avro")
+    ranges = ModelStore("m.avro").load().ranges
+    linucb("forget", "m.avro", "--log", "log.jsonl", "--where", "user_id=3")
+    assert_is_ridge("m.avro", others(EVENTS))
+    assert ranges and ModelStore("m.avro").load().ranges == ranges
+
+
 def test_events_whose_rewards_have_been_deleted_are_not_subtracted():
     with stream(*LOOP) as running:
         for part in range(3):

@@ -214,7 +214,7 @@ class Forgetting:
         doubtful = rewarded & has_id_in(events.ids, texts(self._rejected_ids("late_reward")))
         if not all(Path(item.name).exists() for item in self.checkpoint.newest_progress(REWARDS, -1)):
             doubtful |= events.times - self.rules.wait <= events.times[rewarded].min(initial=END_OF_TIME)
-        return doubtful
+        return np.asarray(doubtful)
 
     def _rejected_ids(self, *reasons: str) -> set[str]:
         letters = (letter for path in self.dead_letters for letter in _records(path))

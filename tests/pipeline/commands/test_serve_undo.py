@@ -28,7 +28,7 @@ def click(server, decisions):
 
 
 def test_a_server_has_an_outage_erases_a_visitor_and_is_rolled_back(tmp_path):
-    with Server(tmp_path, *WORDS) as server:
+    with Server(tmp_path, *WORDS, "--grace", "1m") as server:
         waiting = decide(server, "before")
         server.stop()
     time.sleep(7)

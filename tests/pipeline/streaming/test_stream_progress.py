@@ -92,11 +92,11 @@ def test_a_streams_own_range_of_time_can_be_widened(folder, model, line):
     assert_is_ridge(model, EVENTS)
 
 
-def test_a_log_whose_rows_have_moved_is_set_aside_and_not_learned_twice(folder, model, line):
+def test_a_log_that_has_lost_its_last_learned_row_is_set_aside_and_not_learned_twice(folder, model, line):
     drop(folder / "log.jsonl", EVENTS[:50])
     with stream(*line) as running:
         running.counted(learned=50)
-        drop(folder / "log.jsonl", EVENTS[:10] + EVENTS[11:])
+        drop(folder / "log.jsonl", EVENTS[:49] + EVENTS[50:])
         running.ahead += 3
         running.counted(files_set_aside=1, learned=50)
     assert "has changed" in read_jsonl(model.with_suffix(".rejected.jsonl"))[0]["message"]

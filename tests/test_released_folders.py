@@ -6,7 +6,7 @@ import pytest
 
 from linucb import Bandit
 from tests.reference import JointRidge, assert_close
-from tests.serving import Server, joined, logged
+from tests.serving import Server, events_of, logged
 from tests.streaming import append, stream
 from tests.support import ROOT, assert_is_ridge, linucb, read_jsonl, write_jsonl
 
@@ -48,17 +48,19 @@ def test_a_server_learns_nothing_twice_and_answers_a_retry_as_before(tmp_path):
 
     shutil.unpack_archive(STATE / "server1.tar.xz", tmp_path, filter="data")
     before = logged(tmp_path / "loop" / "decisions")
-    visitor = {"timestamp": NEXT_DAY, "young": 1, "basket": 9, "candidates": ["scarf"]}
+    visitor = {"young": 1, "basket": 9, "candidates": ["scarf"]}
     options = "--features", "young,basket", "--intercept", "--grace", "3s", "--snapshot-interval", "200ms"
     with Server(tmp_path, *options) as server:
-        retries = [visitor | {"event_id": decision["event_id"]} for decision in before]
+        asked = "event_id", "timestamp", "young", "basket", "candidates"
+        retries = [{name: decision[name] for name in asked} for decision in before]
         assert server("/v1/decisions", retries).body == before
-        assert server("/v1/rewards", NEW_CLICKS[-1]).status == 202
+        assert server("/v1/decisions", visitor | {"event_id": "d0"}).status == 409
         assert server("/v1/decisions", visitor | {"event_id": "new"}).body["arm"] == "scarf"
-        server.await_learned(19)
+        server.await_learned(18)  # the new one waits for its rewards
         server.stop()
     assert len(before) == 18 and len(logged(server.data / "decisions")) == 19
-    assert_is_ridge(server.model, joined(server, 600, context))
+    assert_is_ridge(server.model, events_of(before, logged(server.data / "rewards"), 600, context))
+    assert not [path for path in (server.data, *server.data.rglob("*")) if path.stat().st_mode & 0o077]
 
 
 def test_a_batch_amends_the_carried_joins_and_keeps_the_retired_arm(tmp_path):

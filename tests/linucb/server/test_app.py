@@ -343,8 +343,13 @@ def test_whatever_is_acknowledged_can_be_learned(tmp_path, features, slots):
         *("train", tmp_path / "decisions", "--rewards", tmp_path / "rewards"),
         *("--resume", model, "--model", tmp_path / "new.avro", "--max-rejected", 1),
     )
+    # A visitor with a wild number is answered all the same.
+    wild = summary["reasons"].pop("outlier", 0)
+    assert wild <= (slots or 1) * sum(
+        str(2**63) in text or str(2.0**64) in text for text in map(str, decisions)
+    )
     assert set(summary["reasons"]) <= {"unmatched_reward", "late_reward", "not_on_page"}
-    assert summary["learned"] == sum(len(d["slots"]) if slots else 1 for d in decisions) > 400
+    assert summary["learned"] + wild == sum(len(d["slots"]) if slots else 1 for d in decisions) > 400
 
 
 def test_an_id_is_one_request_in_any_worker_and_within_a_list(call, tmp_path, model):

@@ -1,13 +1,20 @@
 """The job's Kafka settings, as the server's client takes them. The tests on Flink have a real broker."""
 
+import socket
+import ssl
 import subprocess
+import threading
+from contextlib import suppress
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from linucb import UsageError
+from linucb.server.config import Topics
+from linucb.server.kafka import KafkaLog
 from linucb.server.kafka_config import client_settings
+from linucb.stream.brokers.topics import as_topic
 from tests.serving import installed
 
 
@@ -88,3 +95,23 @@ def test_the_stores_that_keytool_writes_are_read(tmp_path, kind):
     text = "".join(f"ssl.{java}={' '.join(settings[ours].split())}\n" for java, ours in inline.items())
     text += f"security.protocol=SSL\nssl.truststore.type=PEM\nssl.truststore.location={tmp_path}/ca.pem"
     assert settings_of(tmp_path, text) == settings
+
+
+@pytest.mark.slow
+def test_a_brokers_bad_certificate_is_reported_as_one(tmp_path):
+    words = "req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout key.pem -out own.pem"
+    subprocess.run([installed("openssl"), *words.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "own.pem", tmp_path / "key.pem")
+    listener = socket.create_server(("127.0.0.1", 0))  # left open, since the client never stops trying
+
+    def shake_hands():
+        while True:
+            with suppress(OSError):
+                context.wrap_socket(listener.accept()[0], server_side=True).close()
+
+    threading.Thread(target=shake_hands, daemon=True).start()
+    topic = as_topic(f"kafka://127.0.0.1:{listener.getsockname()[1]}/t")
+    log = KafkaLog(Topics(topic, topic, settings_of(tmp_path, "security.protocol=SSL")))
+    log.tend()
+    assert "certificate verify failed" in log.problem

@@ -99,7 +99,6 @@ class Loop:
         self._rescan_at = 0.0
         self.results: list[Any] = []
         self.watermark: int = self.checkpoint.fact("clock", NO_TIME)
-        self._outage = _Outage(self.checkpoint, self.rules.wait + self.grace if self.rules else 0)
         self.paused = False  # whether it ended to let a command change the model
 
     def status(self, *, idle: bool = False) -> Status:
@@ -113,6 +112,8 @@ class Loop:
 
     def __iter__(self) -> Iterator[MicroBatch]:
         """Each micro-batch must have passed through the whole pipeline before the next is asked for."""
+        # Not earlier: building the pipeline is part of the outage.
+        self._outage = _Outage(self.checkpoint, self.rules.wait + self.grace if self.rules else 0)
         for changes in watchfiles.watch(
             *(inbox.folder for inbox in self.inboxes),
             watch_filter=None,

@@ -31,8 +31,8 @@ def test_a_server_has_an_outage_erases_a_visitor_and_is_rolled_back(tmp_path):
     with Server(tmp_path, *WORDS, "--grace", "1m") as server:
         waiting = decide(server, "before")
         server.stop()
-    time.sleep(7)
-    with Server(tmp_path, *WORDS) as server:
+    time.sleep(16)
+    with Server(tmp_path, *WORDS, "--grace", "12s") as server:
         click(server, waiting)
         server.await_learned(100)
         assert_is_ridge(server.model, joined(server, 3))

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linucb import model_file
-from linucb.data.arrays import Floats
+from linucb.data.arrays import Floats, texts
 from linucb.data.decisions import Decision, Decisions, Rating
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
 from linucb.data.requests import Candidates, FreshIds, Request, Requests, fresh_id
 from linucb.data.times import NO_TIME, SECOND, Duration, as_duration, as_record_time, now
@@ -33,13 +33,15 @@ from linucb.data.values import (
 )
 from linucb.errors import UsageError
 from linucb.features.encoder import Encoder
+from linucb.features.fitting import SAMPLE_ROWS, unfitted
 from linucb.features.records import Record, RecordEncoder, record_encoder
 from linucb.features.settings import Settings
-from linucb.features.tables import Rows, as_record, as_row, listed
+from linucb.features.tables import Rows, as_items, as_record, as_row, listed
 from linucb.features.terms.cross import DEFAULT_DIMENSION
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.online import OnlineModel
+from linucb.model.refitting import refitted
 from linucb.policy.explanation import Explanation, explain
 from linucb.policy.policy import Alpha, Policy, make_policy
 from linucb.policy.scorer import Scorer
@@ -63,7 +65,7 @@ class Bandit:
         self,
         dimension: int | None = None,
         alpha: Alpha = 1.0,
-        ridge: float = 1.0,
+        ridge: float | str | None = None,
         *,
         policy: str = "linucb",
         epsilon: float | None = None,
@@ -79,22 +81,34 @@ class Bandit:
         control: float | None = None,
         control_policy: str = "random",
         control_by: str | None = None,
+        use: Sequence[str] = (),
+        ignore: Sequence[str] = (),
     ) -> None:
-        """With `shared_only`, the `dimension` is the one into which the features are hashed."""
-        dimension = DEFAULT_DIMENSION if shared_only and dimension is None else dimension
-        if shared_only and shared_dimension:
-            raise UsageError("a shared-only model shares every feature, so it takes no shared_dimension")
-        if not isinstance(dimension, Integral) or dimension < 1 or shared_dimension < 0:
+        """Without a `dimension`, the encoding is automatic. With `shared_only`, it is the hashed one."""
+        if shared_dimension and (shared_only or dimension is None):
+            raise UsageError(
+                "only a model with a `dimension` of its own for each arm takes a shared_dimension"
+            )
+        if (
+            not isinstance(dimension or 1, Integral)
+            or dimension is not None
+            and dimension < 1
+            or shared_dimension < 0
+        ):
             raise UsageError(f"a context needs 1 or more numbers, not {dimension!r}")
+        if shared_only and ridge not in (None, "auto"):
+            encoder = Encoder.of(crossed=int(dimension or DEFAULT_DIMENSION))
+        elif shared_only or dimension is None:
+            encoder = unfitted(use, ignore, _items_of(catalogue), shared_only, dimension and int(dimension))
+        else:
+            encoder = Encoder.of(context=int(dimension), shared_context=int(shared_dimension))
+        if (use or ignore) and not encoder.fitted:
+            raise UsageError("use and ignore pick the columns of an automatic model, which has no dimension")
         settings = Settings(
-            Encoder.of(
-                **{"crossed" if shared_only else "context": int(dimension)},
-                shared_context=int(shared_dimension),
-            ),
-            float(ridge),
-            None if half_life is None else as_duration(half_life),
-            None if arm_ttl is None else as_duration(arm_ttl),
-        )
+            encoder,
+            half_life=None if half_life is None else as_duration(half_life),
+            arm_ttl=None if arm_ttl is None else as_duration(arm_ttl),
+        ).with_ridge("auto" if ridge is None and encoder.fitted else ridge)
         group = {"control": control, "control_policy": control_policy, "control_by": control_by}
         self._start(None, _checked_slots(slots), policy, alpha, epsilon, seed, horizon, delta, **group)
         self._open(Model(settings.with_slots(self._slots or 1)), catalogue)
@@ -205,38 +219,40 @@ class Bandit:
         state = self._current() if self._follows else self._state
         top_k = 0 if top_k is None else _checked(top_k)
         slots = 0 if slots is None else _checked_slots(slots)
-        record: dict[str, Any]
-        if (
-            candidate_contexts is shared_context is candidate_shared_contexts is timestamp is None
-            and (candidates is None or type(candidates) is list)
-            and (vector := plain_numbers(context, state.plain_shape)) is not None
-        ):  # the common call, whose context needs no encoding
-            record, seconds, key = {"context": vector}, time(), None
-            request: Any = vector, None, None
-            if candidates is not None:
-                record["candidates"] = candidates = candidates.copy()
-                names, items, _ = state.reader.candidates(candidates)
-                request = vector, names, items
-        else:
-            reader = state.reader
-            record = as_record(
-                reader.encoder,
-                context,
-                candidates,
-                candidate_contexts=candidate_contexts,
-                shared_context=shared_context,
-                candidate_shared_contexts=candidate_shared_contexts,
-            )
-            spelled = reader.spelled(record)
-            event_id = reader.field(spelled, "event_id") if event_id is None else event_id
-            timestamp = reader.field(spelled, "timestamp") if timestamp is None else timestamp
-            seconds = time() if timestamp is None else as_record_time(timestamp) / SECOND
-            if self._slots and not slots:
-                slots = self._slots_asked(reader, spelled)
-            key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
-            request = reader.request(spelled)
-        name = (event_id is not None and as_text(event_id, "event_id")) or fresh_id()
         with self._lock:
+            record: dict[str, Any]
+            if (
+                candidate_contexts is shared_context is candidate_shared_contexts is timestamp is None
+                and (candidates is None or type(candidates) is list)
+                and (vector := plain_numbers(context, state.plain_shape)) is not None
+            ):  # the common call, whose context needs no encoding
+                record, seconds, key = {"context": vector}, time(), None
+                request: Any = vector, None, None
+                if candidates is not None:
+                    record["candidates"] = candidates = candidates.copy()
+                    names, items, _ = state.reader.candidates(candidates)
+                    request = vector, names, items
+            else:
+                reader = state.reader
+                record = as_record(
+                    reader.encoder,
+                    context,
+                    candidates,
+                    candidate_contexts=candidate_contexts,
+                    shared_context=shared_context,
+                    candidate_shared_contexts=candidate_shared_contexts,
+                )
+                spelled = reader.spelled(record)
+                if state.is_provisional:
+                    reader = state.note(spelled.get("candidates"))
+                event_id = reader.field(spelled, "event_id") if event_id is None else event_id
+                timestamp = reader.field(spelled, "timestamp") if timestamp is None else timestamp
+                seconds = time() if timestamp is None else as_record_time(timestamp) / SECOND
+                if self._slots and not slots:
+                    slots = self._slots_asked(reader, spelled)
+                key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
+                request = reader.request(spelled)
+            name = (event_id is not None and as_text(event_id, "event_id")) or fresh_id()
             return state.scorer().choose_one(request, name, seconds, record, top_k, slots or self._slots, key)
 
     def _slots_asked(self, reader: RecordEncoder, record: Record) -> int:
@@ -256,28 +272,32 @@ class Bandit:
     ) -> Decisions:
         """One decision for each row of `contexts`, all among the same `candidates`."""
         state, top_k, slots = self._current(), _checked(top_k), _checked_slots(slots)
-        rows = Rows(reader := state.reader, contexts, shared_contexts, candidates)
-        count, seconds = len(rows), np.full(len(rows), time())
-        for row, timestamp in enumerate(rows.field("timestamp") or ()):
-            if timestamp is not None:
-                seconds[row] = as_record_time(timestamp) / SECOND
-        ids: Sequence[str] = FreshIds(count)
-        if (event_ids := rows.field("event_id") if event_ids is None else listed(event_ids)) is not None:
-            if len(event_ids) != count:
-                raise UsageError(f"there are {count} contexts but {len(event_ids)} event ids")
-            ids = [as_text(event_id, "event_id") or fresh_id() for event_id in event_ids]
-        rows.detach()
-        if (matrix := rows.matrix()) is None:
-            asked = np.array([0 if slots else self._slots_asked(reader, record) for record in rows.spelled])
-            requests = replace(
-                Requests.of(list(map(reader.request, rows.spelled)), ids, reader.width), slots=asked
-            )
-        else:
-            offered = None if candidates is None else Candidates.same(as_candidates(rows.candidates), count)
-            requests = Requests(ids, matrix, offered)
-        if (by := self._control_by) and (keys := rows.field(by, standard=False)):
-            requests = replace(requests, control_keys=[as_text(key, by) for key in keys])
         with self._lock:
+            rows = Rows(reader := state.note(as_items(candidates)), contexts, shared_contexts, candidates)
+            count, seconds = len(rows), np.full(len(rows), time())
+            for row, timestamp in enumerate(rows.field("timestamp") or ()):
+                if timestamp is not None:
+                    seconds[row] = as_record_time(timestamp) / SECOND
+            ids: Sequence[str] = FreshIds(count)
+            if (event_ids := rows.field("event_id") if event_ids is None else listed(event_ids)) is not None:
+                if len(event_ids) != count:
+                    raise UsageError(f"there are {count} contexts but {len(event_ids)} event ids")
+                ids = [as_text(event_id, "event_id") or fresh_id() for event_id in event_ids]
+            rows.detach()
+            if (matrix := rows.matrix()) is None:
+                asked = np.array(
+                    [0 if slots else self._slots_asked(reader, record) for record in rows.spelled]
+                )
+                requests = replace(
+                    Requests.of(list(map(reader.request, rows.spelled)), ids, reader.width), slots=asked
+                )
+            else:
+                offered = (
+                    None if candidates is None else Candidates.same(as_candidates(rows.candidates), count)
+                )
+                requests = Requests(ids, matrix, offered)
+            if (by := self._control_by) and (keys := rows.field(by, standard=False)):
+                requests = replace(requests, control_keys=[as_text(key, by) for key in keys])
             return Decisions(state.scorer().choose(requests, top_k, slots or self._slots), ids, seconds, rows)
 
     def scores(
@@ -291,16 +311,16 @@ class Bandit:
     ) -> dict[str, Rating]:
         """Every candidate's mean, width and score, by arm."""
         state = self._current()
-        record = as_record(
-            state.reader.encoder,
-            context,
-            candidates,
-            candidate_contexts=candidate_contexts,
-            shared_context=shared_context,
-            candidate_shared_contexts=candidate_shared_contexts,
-        )
-        request = state.reader.request(state.reader.spelled(record))
         with self._lock:
+            record = as_record(
+                state.reader.encoder,
+                context,
+                candidates,
+                candidate_contexts=candidate_contexts,
+                shared_context=shared_context,
+                candidate_shared_contexts=candidate_shared_contexts,
+            )
+            request = state.reader.request(state.reader.spelled(record))
             return state.scorer().ratings(request)
 
     def explain(
@@ -315,18 +335,18 @@ class Bandit:
     ) -> Explanation:
         """What `choose` decides for this request, and each feature's part in that."""
         state = self._current()
-        record = as_record(
-            (reader := state.reader).encoder,
-            context,
-            candidates,
-            candidate_contexts=candidate_contexts,
-            shared_context=shared_context,
-            candidate_shared_contexts=candidate_shared_contexts,
-        )
-        request: Request = reader.request(spelled := reader.spelled(record))
-        name = as_text(reader.field(spelled, "event_id") if event_id is None else event_id, "event_id")
-        key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
         with self._lock:
+            record = as_record(
+                (reader := state.reader).encoder,
+                context,
+                candidates,
+                candidate_contexts=candidate_contexts,
+                shared_context=shared_context,
+                candidate_shared_contexts=candidate_shared_contexts,
+            )
+            request: Request = reader.request(spelled := reader.spelled(record))
+            name = as_text(reader.field(spelled, "event_id") if event_id is None else event_id, "event_id")
+            key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
             state.online.model()  # the parts come from the ledgers
             scorer = state.scorer()
             decision = scorer.choose_one(request, name or fresh_id(), time(), record, 0, self._slots, key)
@@ -361,13 +381,19 @@ class Bandit:
 
         The context may be a decision's record, which then gives the arm's features and its slot.
         """
-        state, slots = self._state, 1
-        name = arm if type(arm) is str and arm else as_arm(arm)
+        state = self._current() if self._catalogue else self._state
+        name, online = arm if type(arm) is str and arm else as_arm(arm), state.online
+        if type(reward) is not float or not -MAX_MAGNITUDE <= reward <= MAX_MAGNITUDE:
+            reward = as_number(reward, "reward")
+        if type(weight) is not float or weight != 1.0:
+            weight = as_weight(weight)
         vector = plain_numbers(context, state.plain_shape) if shared_context is slot is None else None
         if vector is None and slot is None and type(context) is type(shared_context) is np.ndarray:
             vector = state.reader.vectors(context, shared_context)
-        if vector is None:
-            state = self._current() if self._catalogue else state
+        with self._lock:
+            if vector is not None:
+                online.add(name, vector, reward, weight, _time_of(timestamp, online.needs_times))
+                return
             context = as_row(state.reader.encoder, context)
             is_record = type(context) is not np.ndarray and isinstance(context, MAPPING)
             record = dict(state.reader.spelled(context)) if is_record else {"context": context}
@@ -375,31 +401,30 @@ class Bandit:
                 record["shared_context"] = as_row(None, shared_context)
             if arm_features is not None:
                 record["candidates"] = [{**as_row(Encoder(), arm_features), "arm": name}]
-            (vector,), slots = self._encoded(state, [name], [record], slot)
             timestamp = state.reader.field(record, "timestamp") if timestamp is None else timestamp
-        if type(reward) is not float or not -MAX_MAGNITUDE <= reward <= MAX_MAGNITUDE:
-            reward = as_number(reward, "reward")
-        if type(weight) is not float or weight != 1.0:
-            weight = as_weight(weight)
-        online = state.online
-        if timestamp is not None:
-            micros = as_record_time(timestamp, ageing=online.needs_times)
-        else:
-            micros = now() if online.needs_times else NO_TIME
-        with self._lock:
-            if slots > 1:
-                state.widen(slots, [name])
-            online.add(name, vector, reward, weight, micros)
+            micros, reader = _time_of(timestamp, online.needs_times), state.reader
+            (vector,), slots, (early,) = self._encoded(reader, state, [name], [record], slot)
+            if early and state.note(record.get("candidates")) is not reader:
+                (vector,), slots, (early,) = self._encoded(state.reader, state, [name], [record], slot)
+            state.widen(slots, [name])
+            online.add(name, vector, reward, weight, micros, early)
+            state.read_settings()
 
     def _encoded(
-        self, state: "_State", arms: Sequence[str], records: Sequence[Record], slot: int | None = None
-    ) -> tuple[list[Floats], int]:
-        """The events' contexts, and for how many slots the model must have positions to take them."""
-        reader, items = state.reader, state.online.catalogue.items if state.online.catalogue else {}
-        contexts = list(map(reader.event, records, arms, map(items.get, arms)))
+        self,
+        reader: RecordEncoder,
+        state: "_State",
+        arms: Sequence[str],
+        records: Sequence[Record],
+        slot: int | None = None,
+    ) -> tuple[list[Floats], int, list[str]]:
+        """The events' contexts, for how many slots the model must have positions, and their early records."""
+        known = list(map((state.online.catalogue.items if state.online.catalogue else {}).get, arms))
+        contexts = list(map(reader.event, records, arms, known))
+        early = list(map(reader.early_record, records, arms, known))
         places = list(map(reader.slot, records, arms)) if slot is None else [as_slot(slot)]
         if not any(places):
-            return contexts, 1
+            return contexts, 1, early
         slots = max(max(places) + 1, self._slots)
         encoder = reader.settings.with_slots(slots).encoder
         if missing := encoder.dimension - reader.encoder.dimension:
@@ -407,7 +432,7 @@ class Bandit:
         for context, place in zip(contexts, places, strict=True):
             if place:
                 context[encoder.position(place)] = 1.0
-        return contexts, slots
+        return contexts, slots, early
 
     def learn_many(
         self,
@@ -420,28 +445,42 @@ class Bandit:
         timestamps: Sequence[Any] | None = None,
     ) -> None:
         """Learn a block of events: all of them or, if one is bad, none."""
-        state, slots = self._current() if self._catalogue else self._state, 1
-        rows, online = Rows(state.reader, contexts, shared_contexts), state.online
+        state = self._current() if self._catalogue else self._state
         columns: list[Any] = [c if hasattr(c, "dtype") else listed(c) for c in (arms, rewards, weights)]
         arms, rewards, weights = columns
-        if (matrix := rows.matrix()) is None:
-            if len(names := list(map(as_arm, listed(arms)))) != len(rows):
-                raise UsageError(f"there are {len(names)} arms but {len(rows)} contexts")
-            encoded, slots = self._encoded(state, names, rows.spelled)
-            matrix = np.array(encoded)
-        timestamps = rows.field("timestamp") if timestamps is None else listed(timestamps)
-        absent = now() if online.needs_times else NO_TIME
-        times: ArrayLike = np.full(len(matrix), absent)
-        if timestamps is not None:
-            ageing = online.needs_times
-            times = [
-                absent if stamp is None else as_record_time(stamp, ageing=ageing) for stamp in timestamps
-            ]
-        events = Events.of(arms, matrix, rewards, weights, times)
         with self._lock:
-            if slots > 1:
-                state.widen(slots, list(events.names))
-            online.add_many(events)
+            online, reader, slots, early, model = state.online, state.reader, 1, [], None
+            rows = Rows(reader, contexts, shared_contexts)
+            if state.is_provisional:
+                model = self._fitted_to(state, Events.of(arms, np.empty((len(rows), 0)), rewards), rows)
+                rows = Rows(reader := record_encoder(model.settings), contexts, shared_contexts)
+            if reader.encoder.is_provisional or (matrix := rows.matrix()) is None:
+                if len(names := list(map(as_arm, listed(arms)))) != len(rows):
+                    raise UsageError(f"there are {len(names)} arms but {len(rows)} contexts")
+                encoded, slots, early = self._encoded(reader, state, names, rows.spelled)
+                matrix = np.array(encoded) if encoded else np.empty((0, reader.encoder.dimension))
+            timestamps = rows.field("timestamp") if timestamps is None else listed(timestamps)
+            times: ArrayLike = np.full(len(matrix), _time_of(None, online.needs_times))
+            if timestamps is not None:
+                times = [_time_of(timestamp, online.needs_times) for timestamp in timestamps]
+            events = Events.of(arms, matrix, rewards, weights, times)
+            if any(early):
+                events = replace(events, notes={RECORD: texts(early)})
+            if slots - 1 > reader.encoder.positions:
+                model = (model or online.model()).under(reader.settings.with_slots(slots))
+            online.add_many(events, model)
+            state.read_settings()
+
+    def _fitted_to(self, state: "_State", events: Events, rows: Rows) -> Model:
+        """The model, with its encoding fitted to a sample of these events too. It has not learned them."""
+        picked = np.arange(0, len(rows), 1 + len(rows) // SAMPLE_ROWS)
+        sample, reader = events.take(picked), state.reader
+        known = state.online.catalogue.items if state.online.catalogue else {}
+        records = (reader.spelled(rows[row]) for row in picked.tolist())
+        early = map(reader.early_record, records, sample.arms, map(known.get, sample.arms))
+        return refitted(
+            state.online.model(), [replace(sample, notes={RECORD: texts(early)})], state.online.offered
+        )
 
     def save(self, path: Path) -> None:
         """Write the model file, atomically."""
@@ -491,10 +530,13 @@ class _State:
     def __init__(self, online: OnlineModel, policy: Policy, control_by: str | None) -> None:
         self.online, self._wanted = online, [control_by] if control_by else []
         self._scorer = Scorer(online.posterior(), policy)
-        self._read_settings()
+        self.reader = record_encoder(online.settings, *self._wanted)
+        self.read_settings()
 
-    def _read_settings(self) -> None:
-        self.reader = record_encoder(self.online.settings, *self._wanted)
+    def read_settings(self) -> None:
+        if self.reader.encoder is not self.online.settings.encoder:
+            self.reader = record_encoder(self.online.settings, *self._wanted)
+        self.is_provisional = self.reader.encoder.is_provisional
         # Of a context that needs no encoding. No value has the other.
         self.plain_shape = (self.reader.encoder.dimension if self.reader.encoder.is_plain else -1,)
 
@@ -503,12 +545,35 @@ class _State:
             self._scorer = self._scorer.of(posterior)
         return self._scorer
 
+    def note(self, candidates: Any) -> RecordEncoder:
+        """An automatic model goes by how many candidates there are, and by whether they have features."""
+        if self.is_provisional and isinstance(candidates, list):
+            self.online.offered = max(self.online.offered, len(candidates))
+            if any(isinstance(candidate, MAPPING) and len(candidate) > 1 for candidate in candidates):
+                self.online.share()
+                self.read_settings()
+        return self.reader
+
     def widen(self, slots: int, arms: list[str]) -> None:
         """For events of these arms, which nothing else can refuse afterwards."""
         if slots - 1 > self.reader.encoder.positions:
             self.online.check_room(arms)
             self.online.widen(slots)
-            self._read_settings()
+            self.read_settings()
+
+
+def _time_of(timestamp: Any, ageing: bool) -> int:
+    if timestamp is None:
+        return now() if ageing else NO_TIME
+    return as_record_time(timestamp, ageing=ageing)
+
+
+def _items_of(catalogue: Path | None) -> Mapping[str, Features] | None:
+    if catalogue is None:
+        return None
+    from linucb.io.catalogue import CatalogueFile
+
+    return CatalogueFile(catalogue, Settings(unfitted(shared_only=True)), keep=False).current().items
 
 
 def _checked(top_k: int | None) -> int:

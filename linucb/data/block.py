@@ -1,5 +1,7 @@
 """Records in typed columns, which is how they pass between stages and lie in a runner's state."""
 
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -46,7 +48,8 @@ class Block:
             present = [getattr(block, name) is not None for block in blocks]
             if all(present) or (any(present) and name in cls.GAPS):
                 columns[name] = np.concatenate([block.column(name) for block in blocks])
-        notes = {name: np.concatenate([block.notes[name] for block in blocks]) for name in blocks[0].notes}
+        noted = [name for name in blocks[0].notes if all(name in block.notes for block in blocks)]
+        notes = {name: np.concatenate([block.notes[name] for block in blocks]) for name in noted}
         return replace(blocks[0], **columns, notes=notes)
 
     def to_bytes(self, **header: Any) -> bytes:
@@ -57,5 +60,13 @@ class Block:
     def from_bytes(cls, data: bytes) -> Self:
         fields = packing.unpack(data)
         notes = {name.removeprefix(_NOTE): fields.pop(name) for name in [*fields] if name.startswith(_NOTE)}
+        notes = {name: texts(note) if isinstance(note, list) else note for name, note in notes.items()}
         lists = {name: texts(fields[name]) for name in cls.COLUMNS if isinstance(fields.get(name), list)}
         return cls(**fields | lists, notes=notes)
+
+    def to_text(self) -> str:
+        return b64encode(zlib.compress(self.to_bytes(), 1)).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        return cls.from_bytes(zlib.decompress(b64decode(text)))

@@ -16,6 +16,8 @@ from linucb.data.times import END_OF_TIME, NO_TIME, format_time
 from linucb.data.values import as_arm, as_number, as_vector, as_weight
 from linucb.errors import BadRecord, UsageError
 
+RECORD = "record"  # the note in which events keep their raw fields, while their encoding may still change
+
 
 @dataclass(frozen=True, eq=False)
 class Events(Block):
@@ -73,7 +75,7 @@ class Events(Block):
 
     def by_arm(self) -> Iterator[tuple[str, Self]]:
         """Each arm's events in their order, with only the columns that learning needs."""
-        bare = replace(self, ids=None, propensities=None, sources=None, slots=None, notes={})
+        bare = replace(self, ids=None, propensities=None, sources=None, slots=None)
         for code, rows in groups(self.codes):
             arm = self.names[code]
             yield arm, replace(bare.take(rows), names=[arm], codes=np.zeros(len(rows), np.int64))

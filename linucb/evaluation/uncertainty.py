@@ -67,7 +67,7 @@ class Fit(NamedTuple):
 
 
 def fit(model: Model) -> Fit:
-    own, ridge = model.settings.encoder.own, model.settings.ridge
+    own, penalty = model.settings.encoder.own, model.settings.penalty
     estimators, squares, freedoms, residual_squares = {}, {}, {}, 0.0
     for arm in model.arms:
         weights, root = estimators[arm] = model.estimator(arm)
@@ -76,10 +76,12 @@ def fit(model: Model) -> Fit:
         residual = float(np.sum((ledger.triangle[:, -1] - rows @ weights) ** 2))
         residual_squares += residual
         # The ridge's term widens the intervals by what it has pulled the coefficients towards zero.
-        squares[arm] = residual + ridge * float(theta @ theta)
+        squares[arm] = residual + penalty.of(theta)
         # A weight may or may not stand for that many events; the lesser count errs on the wide side.
         freedoms[arm] = max(0.0, min(ledger.count, ledger.weight) - float(np.sum((rows @ root.T) ** 2)))
-    total = sum(squares.values()) + (ridge * float(np.sum(model.shared.beta**2)) if model.shared else 0.0)
+    total = sum(squares.values()) + (
+        float(penalty.precisions[own:] @ model.shared.beta**2) if model.shared else 0.0
+    )
     freedom = max(1.0, sum(freedoms.values()))
     pooled = total / freedom or 1.0
     arms = {}
@@ -159,13 +161,13 @@ class Contrasts:
         values = across @ np.array([self._fit.arms[arm].values for arm in arms]) @ within.T
         # Given β the arms are independent, and all of them move with β.
         variances, moves = np.zeros(values.shape), np.zeros((*values.shape, len(model.shared.beta)))
-        ridge = model.settings.ridge
+        penalty = model.settings.penalty
         for start in range(0, len(arms), _ARMS_AT_ONCE):
             part, owns, shareds = slice(start, start + _ARMS_AT_ONCE), [], []
             for arm, vector in zip(arms[part], vectors[part], strict=True):
-                solution = solve(model.ledger(arm).triangle, own, ridge)
+                solution = solve(model.ledger(arm).triangle, own, penalty)
                 owns.append(np.square(within @ solution.factor).sum(axis=1))
-                crossed = np.kron(vector, ridge * within @ solution.a_inv)
+                crossed = np.kron(vector, within @ solution.a_inv * penalty.precisions[:own])
                 shareds.append(np.hstack([-within @ solution.coupling, crossed]))
             variances += np.square(across[:, part]) @ np.array(owns)
             moves += np.tensordot(across[:, part], np.array(shareds), 1)

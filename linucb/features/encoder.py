@@ -12,6 +12,7 @@ from linucb.data.arrays import Floats
 from linucb.data.limits import MAX_FEATURES
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.term import KINDS, Source, Term
+from linucb.features.terms.automatic import Fitted
 from linucb.features.terms.categories import Category, HashedField
 from linucb.features.terms.constants import Intercept, Positions
 from linucb.features.terms.cross import Cross
@@ -104,14 +105,26 @@ class Encoder:
 
     @cached_property
     def features(self) -> list[tuple[str, Term, slice]]:
-        """As a user counts them: each number by itself, and any other term as a whole."""
-        found = []
-        for term, places in self.placed:
-            if term.numeric:
-                found += [(self.names[i], term, slice(i, i + 1)) for i in range(places.start, places.stop)]
-            elif term.named or isinstance(term, Intercept):
-                found.append((term.label, term, places))
-        return found
+        """The terms' `parts`, with their places in the context."""
+        return [
+            (label, term, slice(places.start + part.start, places.start + part.stop))
+            for term, places in self.placed
+            for label, part in term.parts
+        ]
+
+    @cached_property
+    def groups(self) -> list[str]:
+        return [group for term in self.terms for group in term.groups]
+
+    @cached_property
+    def fitted(self) -> Fitted | None:
+        """The term of an automatic model, which has no other but its constant and its positions."""
+        return next(iter(self.of_kind(Fitted)), None)
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether it will be fitted again, so that events must keep their records."""
+        return self.fitted is not None and not self.fitted.final
 
     @cached_property
     def numeric_places(self) -> list[int]:
@@ -209,7 +222,7 @@ class Encoder:
 
     def to_json(self) -> dict[str, Any]:
         """The model file's `layout`."""
-        cross = self.cross
+        cross = None if self.fitted else self.cross
         layout = {
             "context": self.length_of("context"),
             "numeric": [term.field for term in self.of_kind(Number) if not term.shared],
@@ -227,7 +240,9 @@ class Encoder:
             "labels": cross and list(cross.labels),
             "missing": self.missing,
             "means": self.means,
-            "terms": [{"kind": t.kind, **asdict(t)} for t in self.terms if t.option == "--term"],
+            "terms": [
+                {"kind": t.kind, **asdict(t)} for t in self.terms if t.option == "--term" or t is self.fitted
+            ],
         }
         return layout | {key: value for key, value in optional.items() if value}
 

@@ -38,6 +38,7 @@ from linucb.data.values import (
     plain_numbers,
 )
 from linucb.errors import BadRecord
+from linucb.features.cells import Cells, flatten
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.features.terms.cross import Cross
@@ -77,6 +78,9 @@ class _RecordSource:
         vector = as_vector(self._record.get(field), field, size, self._gap)
         return vector[:, None] if self._vectors else vector
 
+    def cells(self) -> Cells:
+        return flatten(self._record)
+
     def mark(self, field: str, place_of: Callable[[str], int], out: Floats) -> None:
         if (text := as_text(nested_value(self._record, field), field)) and (place := place_of(text)) >= 0:
             out[place] = 1.0
@@ -102,6 +106,13 @@ class _Candidate(NamedTuple):
     given: Any  # a copy, which the caller cannot change
 
 
+def _storable(cells: Cells) -> Cells:
+    """JSON's whole numbers end at 64 bits."""
+    return {
+        name: str(cell) if type(cell) is int and abs(cell) >= 2**63 else cell for name, cell in cells.items()
+    }
+
+
 def encode_record(encoder: Encoder, features: Features) -> Floats:
     return encoder.encode(_RecordSource(respelled(features, encoder.columns), encoder.gap))
 
@@ -117,7 +128,9 @@ def wanted_fields(settings: Settings) -> list[str]:
 
 def record_encoder(settings: Settings, *wanted: str) -> "RecordEncoder":
     """Fields may have any case or spacing: the model's, the standard ones, and those that are `wanted`."""
-    return (CrossEncoder if settings.shared_only else RecordEncoder)(settings, wanted)
+    if settings.shared_only:
+        return CrossEncoder(settings, wanted)
+    return (AutomaticEncoder if settings.encoder.fitted else RecordEncoder)(settings, wanted)
 
 
 class RecordEncoder:
@@ -129,6 +142,9 @@ class RecordEncoder:
         self.settings, self.encoder = settings, settings.encoder
         self.width = self.encoder.dimension  # of a request's context
         self.wanted = [*wanted_fields(settings), *wanted]
+        self.others = frozenset(
+            [*_STANDARD, *map(plain_name, settings.columns.values())]
+        )  # than the visitor's
         self._plans, self._candidates = _Memo(), _Memo()
         self._last_names: tuple[list[str] | None, list[str]] = None, []  # as listed, and each once
 
@@ -268,6 +284,36 @@ class RecordEncoder:
         given = as_vector(record["context"], "context", encoder.dimension - encoder.positions, encoder.gap)
         return encoder.from_raw(np.append(given, np.zeros(encoder.positions)))
 
+    def visitor_fields(self, record: Record) -> dict[str, Any]:
+        return {
+            n: value for n, value in self.own_fields(record).items() if plain_name(str(n)) not in self.others
+        }
+
+    def shown_features(self, record: Record, arm: str, known: Features | None = None) -> Features | None:
+        """Those that the record has logged for the arm win over those `known` from a catalogue."""
+        listed, holder = record.get("candidates"), record
+        if is_page(page := record.get("slots")) and "arm_features" in (shown := slot_on_page(page, arm)[1]):
+            holder = shown
+        features = listed_features(listed, arm)
+        if features is None and (features := as_features(holder.get("arm_features"))) is None:
+            if (
+                known is None
+                and isinstance(listed, list | tuple)
+                and any(isinstance(c, Mapping) for c in listed)
+            ):
+                place_among(as_candidates(listed), arm)
+            return known
+        return features
+
+    def early_record(self, record: Record, arm: str, known: Features | None = None) -> str:
+        """What an event keeps under a provisional encoder. Ids, addresses and the like lose their values."""
+        if not (term := self.encoder.fitted) or term.final:
+            return ""
+        cells = flatten(self.visitor_fields(record)).items()
+        visitor = {name: None if term.picking.why_not(name) else cell for name, cell in cells}
+        item = flatten(self.shown_features(record, arm, known) or {})
+        return orjson.dumps({"visitor": _storable(visitor), "arm": arm, "item": _storable(item)}).decode()
+
     def slot(self, record: Record, arm: str) -> int:
         """Where on its page the arm was shown, by the record's `slots` or, with positions, its `slot`."""
         if (page := record.get("slots")) is not None and is_page(page):
@@ -286,6 +332,13 @@ class RecordEncoder:
         return np.asarray(contexts.reshape(-1, self.width)[place_among(names or (), arm)])
 
 
+class AutomaticEncoder(RecordEncoder):
+    """For an automatic model with arms of its own. It reads every field of the visitor."""
+
+    def _context(self, record: Record) -> Floats:
+        return self.encoder.encode(_RecordSource(self.visitor_fields(record), None))
+
+
 class CrossEncoder(RecordEncoder):
     """For a shared-only model. A request's context is its hashed visitor, to be crossed with each item."""
 
@@ -294,10 +347,9 @@ class CrossEncoder(RecordEncoder):
     def __init__(self, settings: Settings, wanted: Sequence[str]) -> None:
         super().__init__(settings, wanted)
         (self.cross,), self.width = self.encoder.of_kind(Cross), 0
-        self._others = frozenset([*_STANDARD, *map(plain_name, settings.columns.values())])
 
     def visitor_fields(self, record: Record) -> dict[str, Any]:
-        return self.cross.visitor_fields(self.own_fields(record), self._others)
+        return self.cross.visitor_fields(self.own_fields(record), self.others)
 
     def item(self, arm: str, features: Features) -> bytes:
         return self.cross.hash_item(arm, features)
@@ -306,22 +358,7 @@ class CrossEncoder(RecordEncoder):
         return np.frombuffer(self.cross.hash_visitor(self.visitor_fields(record)), ENTRY)
 
     def event(self, record: Record, arm: str, known: Features | None = None) -> Floats:
-        """Features that the record has logged win over those that are `known`."""
-        listed, holder = record.get("candidates"), record
-        if is_page(page := record.get("slots")) and "arm_features" in (shown := slot_on_page(page, arm)[1]):
-            holder = shown
-        features = listed_features(listed, arm)
-        if features is None and (features := as_features(holder.get("arm_features"))) is None:
-            if (
-                known is None
-                and isinstance(listed, list | tuple)
-                and any(isinstance(c, Mapping) for c in listed)
-            ):
-                place_among(as_candidates(listed), arm)
-            features = known
-        context, visitor = (
-            np.zeros(self.encoder.dimension),
-            self.cross.hash_visitor(self.visitor_fields(record)),
-        )
-        self.cross.add(visitor, self.cross.hash_item(arm, features), context)
+        context = np.zeros(self.encoder.dimension)
+        visitor = self.cross.hash_visitor(self.visitor_fields(record))
+        self.cross.add(visitor, self.cross.hash_item(arm, self.shown_features(record, arm, known)), context)
         return context

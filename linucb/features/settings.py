@@ -3,8 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from linucb.data.arrays import Floats
 from linucb.data.limits import MAX_FEATURES
 from linucb.data.values import Features
 from linucb.errors import UsageError
@@ -28,6 +32,35 @@ class Catalogue:
     vectors: Mapping[str, list[float]]  # for a model with `Items`: the encoded features, of former items too
 
 
+CONSTANT = "constant"  # the group of features that has a prior mean
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A learned prior, in place of one ridge for all features."""
+
+    precisions: tuple[tuple[str, float], ...] = ()  # by group of features
+    mean: float = 0.0  # of the constant's coefficient, which is what a new arm starts from
+    events: int = 0  # how many the model had when it was learned
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(tuple(sorted(stored["precisions"].items())), stored["mean"], stored["events"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"precisions": dict(self.precisions), "mean": self.mean, "events": self.events}
+
+
+class Penalty(NamedTuple):
+    """The regression adds Σ precisions · (θ − means)² to its loss."""
+
+    precisions: Floats
+    means: Floats
+
+    def of(self, theta: Floats) -> float:
+        return float(self.precisions[: len(theta)] @ np.square(theta - self.means[: len(theta)]))
+
+
 @dataclass(frozen=True)
 class Settings:
     encoder: Encoder = field(default_factory=Encoder)
@@ -38,6 +71,7 @@ class Settings:
     items: Items | None = None
     retired: tuple[str, ...] = ()  # arms that are never chosen, sorted; they are still learned
     rewards: dict[str, Any] = field(default_factory=dict)  # the options that its rewards were read with
+    prior: Prior | None = None  # under --ridge auto
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.ridge) and 1e-100 <= self.ridge <= 1e100):
@@ -51,6 +85,29 @@ class Settings:
                 f"{self.items.encoder.dimension:,} item features crossed with {self.encoder.own:,} features "
                 f"pass the limit of {MAX_FEATURES:,} in all; leave columns out of the item table"
             )
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        """For each feature of a context, and then of β's crossed ones."""
+        groups = self.encoder.groups + ["items"] * (self.item_encoder.dimension * self.encoder.own)
+        if self.prior is None:
+            return Penalty(np.full(len(groups), self.ridge), np.zeros(len(groups)))
+        known = dict(self.prior.precisions)
+        usual = known.get(CONSTANT, 1.0) if known else 1.0
+        means = np.array([self.prior.mean * (group == CONSTANT) for group in groups], np.float64)
+        return Penalty(np.array([known.get(group, usual) for group in groups], np.float64), means)
+
+    def with_ridge(self, ridge: float | str | None) -> Self:
+        """A number, "auto" for a learned prior, or None for no change."""
+        if ridge == "auto":
+            return replace(self, ridge=1.0, prior=self.prior or Prior())
+        if isinstance(ridge, str):
+            raise UsageError(f"the ridge must be a positive number or 'auto', not {ridge!r}")
+        return self if ridge is None else replace(self, ridge=float(ridge), prior=None)
+
+    @property
+    def given_ridge(self) -> float | str:
+        return "auto" if self.prior else self.ridge
 
     @property
     def shared_only(self) -> bool:
@@ -100,7 +157,11 @@ class Settings:
             "columns": self.columns,
             "items": self.items and {"layout": self.items.encoder.to_json(), "vectors": self.items.vectors},
         }
-        optional = {"retired": list(self.retired), "rewards": self.rewards}
+        optional = {
+            "retired": list(self.retired),
+            "rewards": self.rewards,
+            "prior": self.prior and self.prior.to_json(),
+        }
         return stored | {key: value for key, value in optional.items() if value}
 
     @classmethod
@@ -109,4 +170,5 @@ class Settings:
         fields["encoder"] = Encoder.of(**fields.pop("layout"))
         fields["items"] = table and Items(Encoder.of(**table["layout"]), table["vectors"])
         fields["retired"] = tuple(stored.get("retired", ()))
+        fields["prior"] = Prior.from_json(stored["prior"]) if "prior" in stored else None
         return cls(**fields)

@@ -12,9 +12,12 @@ import numpy as np
 from linucb.data.arrays import Floats, factorize
 from linucb.data.events import checked_matrix, unusable_rows
 from linucb.data.fields import KEPT_PREFIX, PER_CANDIDATE, are_decisions, respellings
+from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.values import MAPPING, as_feature, as_text, as_vector, copied, is_missing, plain_name
 from linucb.errors import BadRecord, UsageError
+from linucb.features.cells import flatten
 from linucb.features.encoder import Encoder
+from linucb.features.fitting import by_column
 from linucb.features.records import Record, RecordEncoder
 
 _ORDINARY = frozenset([dict, list, tuple, type(None)])
@@ -186,6 +189,15 @@ class _ColumnSource:
     def vector(self, field: str, size: int) -> Floats:
         return np.array([as_vector(cell, field, size, self._gap) for cell in _cells(self._columns[field])]).T
 
+    def cells(self) -> Mapping[str, Any]:
+        found: dict[str, Any] = {}
+        for name, column in self._columns.items():
+            if (values := np.asarray(column)).dtype.kind in "fiu" and values.ndim == 1:
+                found[plain_name(name)] = np.where(np.abs(values) <= MAX_MAGNITUDE, values, np.nan)
+            else:
+                found |= by_column([flatten({name: cell}) for cell in _cells(column)])
+        return found
+
     def mark(self, field: str, place_of: Callable[[str], int], out: Floats) -> None:
         cells = _cells(self._columns[field])
         if not {str, type(None)}.issuperset(map(type, cells)):
@@ -237,11 +249,14 @@ class Rows(Sequence[Record]):
         if has_objects or not reader.by_column:
             return None
         if not self._named:
-            return self._unnamed()
+            return None if encoder.fitted else self._unnamed()
         if (columns := self._columns) is not None:
             whole = columns.keys() >= {*encoder.columns, *encoder.vectors}
             if whole and _OF_THE_ARM.isdisjoint(columns) and not are_decisions(columns):
-                return np.ascontiguousarray(encoder.encode(_ColumnSource(columns, encoder.gap), len(self)))
+                source = _ColumnSource(
+                    reader.visitor_fields(columns) if encoder.fitted else columns, encoder.gap
+                )
+                return np.ascontiguousarray(encoder.encode(source, len(self)))
         elif all(isinstance(row, Mapping) for row in self._contexts):
             records = list(map(reader.spelled, self._contexts))
             if all(map(_OF_THE_ARM.isdisjoint, records)):

@@ -1,6 +1,6 @@
 """What a term is: the part of an encoder that turns one field of a record into some entries of x."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -18,6 +18,9 @@ class Source(Protocol):
     def number(self, field: str) -> Any: ...
 
     def vector(self, field: str, size: int) -> Floats: ...
+
+    def cells(self) -> Mapping[str, Any]:
+        """Every field of the visitor, flattened. A table's are arrays of numbers, or `Coded`."""
 
     def mark(self, field: str, place_of: Callable[[str], int], out: Floats) -> None:
         """Sets to 1 the entry of `out` that the field's text has, unless there is no text or that is -1."""
@@ -68,6 +71,18 @@ class Term:
     @property
     def names(self) -> list[str]:
         return [f"{self.label}[{i}]" for i in range(self.size)]
+
+    @property
+    def parts(self) -> list[tuple[str, slice]]:
+        """As a user counts its features: each number by itself, and anything else as a whole."""
+        if self.numeric:
+            return [(name, slice(i, i + 1)) for i, name in enumerate(self.names)]
+        return [(self.label, slice(0, self.size))] if self.named else []
+
+    @property
+    def groups(self) -> list[str]:
+        """For each entry, the name of those that have the same variance in a learned prior."""
+        return [self.kind] * self.size
 
     @property
     def keys(self) -> list[Hashable]:

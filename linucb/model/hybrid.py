@@ -33,7 +33,7 @@ class Shared:
         from scipy.linalg.lapack import dtrtri
 
         self._settings = settings
-        encoder, size = settings.encoder, settings.shared_count
+        encoder = settings.encoder
         # The places of the context that β sees: the shared features, then the own ones to be crossed.
         self._inputs = np.r_[encoder.own : encoder.dimension, 0 : encoder.own if settings.items else 0]
         self._columns = np.r_[0 : encoder.own, self._inputs, -1]
@@ -44,13 +44,15 @@ class Shared:
             for arm, solution in sorted(self._solutions.items())
         )
         # β may be thousands long. Starting from its ridge spares a second decomposition of that size.
-        joint = absorb(np.diag([settings.ridge**0.5] * size + [0.0]), contributions)
+        joint = absorb(
+            np.diag(np.append(np.sqrt(settings.penalty.precisions[encoder.own :]), 0.0)), contributions
+        )
         self.beta: Floats = solve_triangular(joint[:-1, :-1], joint[:-1, -1])
         self.factor: Floats = dtrtri(joint[:-1, :-1])[0]  # β's covariance is factor @ factor.T
         self.residual = float(joint[-1, -1] ** 2)  # the least value of the ridge regression's loss
 
     def _solve(self, ledger: Ledger) -> Solution:
-        return solve(ledger.triangle[:, self._columns], self._settings.encoder.own, self._settings.ridge)
+        return solve(ledger.triangle[:, self._columns], self._settings.encoder.own, self._settings.penalty)
 
     def _item(self, arm: str, item: Floats | None = None) -> Floats:
         items = self._settings.items

@@ -9,7 +9,7 @@ import numpy as np
 
 from linucb.compiling import NOW, kernel
 from linucb.data.arrays import Floats, Ints
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.features.settings import Settings
 from linucb.model.ledger import Ledger
 from linucb.model.snapshot import Snapshot
@@ -39,7 +39,7 @@ class Learner:
 
     def assembled(self, snapshots: dict[str, Snapshot]) -> dict[str, Snapshot]:
         """From each key's snapshot to the model's."""
-        return snapshots
+        return {key: snapshot.with_prior(self.settings) for key, snapshot in snapshots.items()}
 
     def step(self, snapshot: Snapshot, events: Events) -> tuple[Snapshot, Counter[str]]:
         """Make the Sherman-Morrison step for each event, with the ledger as the guard.
@@ -48,6 +48,7 @@ class Learner:
         """
         if self.settings.half_life:  # ageing the earlier events while the ridge stays is no rank-one change
             return self.sum(snapshot, events), Counter(summed=len(events))
+        early, snapshot = self.early(snapshot, events), snapshot.with_prior(self.settings)
         counts, start, leap = Counter[str](), 0, 1
         while start < len(events):
             a_inv, theta = snapshot.a_inv.copy(), snapshot.theta.copy()
@@ -57,26 +58,47 @@ class Learner:
             summed, leap = min(leap, len(events) - start - stepped), 2 * leap
             stop = start + stepped + summed
             rows = None if stop - start == len(events) else np.arange(start, stop)
-            snapshot = Snapshot(snapshot.arm, a_inv, theta, snapshot.ledger.add(events, None, rows))
-            if summed or not snapshot.ledger.agrees(a_inv, theta, self.settings.ridge):
+            snapshot = replace(
+                snapshot, a_inv=a_inv, theta=theta, ledger=snapshot.ledger.add(events, None, rows)
+            )
+            if summed or not snapshot.ledger.agrees(a_inv, theta, self.settings.penalty):
                 snapshot, counts["rebuilds"] = self._solved(snapshot, snapshot.ledger), 1
             counts.update(stepped=stepped, summed=summed)
             start = stop
-        return snapshot, counts
+        return replace(snapshot, early=early), counts
 
     def sum(self, snapshot: Snapshot, events: Events, rows: Ints | None = None) -> Snapshot:
         """The same result by the ledger alone, which for a large block is several times as fast."""
-        return self._solved(snapshot, snapshot.ledger.add(events, self.settings.half_life, rows))
+        solved = self._solved(snapshot, snapshot.ledger.add(events, self.settings.half_life, rows))
+        return replace(solved, early=self.early(snapshot, events, rows))
+
+    def early(self, snapshot: Snapshot, events: Events, rows: Ints | None = None) -> Events | None:
+        """What the snapshot is to keep, once it has learned these events."""
+        if RECORD not in events.notes:
+            return snapshot.early
+        new = replace(events if rows is None else events.take(rows), ids=None, sources=None)
+        return new if snapshot.early is None else Events.concat([snapshot.early, new])
 
     def merge(self, snapshot: Snapshot, ledger: Ledger) -> Snapshot:
         return self._solved(snapshot, snapshot.ledger.merge(ledger, self.settings.half_life))
 
     def amend(self, snapshot: Snapshot, events: Events, rewards: Floats) -> Snapshot:
         """With these `rewards` in place of those that the events were learned with."""
+        if (early := snapshot.early) is not None and RECORD in events.notes:
+            values = early.rewards.copy()
+            for time, record, old, new in zip(
+                events.times, events.notes[RECORD], events.rewards, rewards, strict=True
+            ):
+                values[
+                    np.flatnonzero((early.times == time) & (early.notes[RECORD] == record) & (values == old))[
+                        :1
+                    ]
+                ] = new
+            snapshot = replace(snapshot, early=replace(early, rewards=values))
         return self._solved(snapshot, snapshot.ledger.amended(events, rewards, self.settings.half_life))
 
     def _solved(self, snapshot: Snapshot, ledger: Ledger) -> Snapshot:
-        return Snapshot.from_ledger(snapshot.arm, ledger, self.settings)
+        return Snapshot.from_ledger(snapshot.arm, ledger, self.settings, snapshot.early)
 
 
 class SharedLearner(Learner):
@@ -92,10 +114,15 @@ class SharedLearner(Learner):
 
     def assembled(self, snapshots: dict[str, Snapshot]) -> dict[str, Snapshot]:
         if snapshots.keys() <= {SHARED}:
-            return snapshots
+            return super().assembled(snapshots)
         merge = partial(Ledger.merge, half_life=self.settings.half_life)
         ledger = reduce(merge, (snapshots[shard].ledger for shard in sorted(snapshots)))
-        return {SHARED: Snapshot.from_ledger(SHARED, ledger, self.settings)}
+        early = [snapshot.early for snapshot in snapshots.values() if snapshot.early is not None]
+        return {
+            SHARED: Snapshot.from_ledger(
+                SHARED, ledger, self.settings, Events.concat(early) if early else None
+            )
+        }
 
 
 def _step_through(a_inv: Floats, theta: Floats, *events: Floats, seconds: float = 0.0) -> int:

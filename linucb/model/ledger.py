@@ -12,6 +12,7 @@ from linucb.data.arrays import Floats, Ints, pack_triangle, unpack_triangle
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, now
 from linucb.features.changes import moved
+from linucb.features.settings import Penalty
 
 _ROWS_PER_CALL = 512  # stays in the processor's cache
 # Summing x xᵀ loses about the trace of the inverse correlation matrix, as a factor of float64's precision.
@@ -86,28 +87,29 @@ class Ledger:
             self.triangle * decay**0.5, self.count, self.weight * decay, self.reward_sum * decay, time
         )
 
-    def agrees(self, a_inv: Floats, theta: Floats, ridge: float) -> bool:
+    def agrees(self, a_inv: Floats, theta: Floats, penalty: Penalty) -> bool:
         """Whether a stepped A⁻¹ and θ still solve these events' regression. It takes O(d²).
 
         Errors are measured in A's own norm, so they are those of means and widths at any scale of columns.
         """
         upper, target = self.triangle[: len(theta), : len(theta)], self.triangle[: len(theta), -1]
+        ridge, means = penalty.precisions[: len(theta)], penalty.means[: len(theta)]
         with np.errstate(all="ignore"):
             probe = np.cos(1 + np.arange(len(theta))) * np.sqrt(np.diagonal(a_inv))
             vectors = np.array([theta, probe])
             products = vectors @ upper.T @ upper + ridge * vectors
-            gradient, error = products[0] - target @ upper, a_inv @ products[1] - probe
-            drift = np.square(upper @ error).sum() + ridge * error @ error
-            reward_squares = np.square(self.triangle[:, -1]).sum()
+            gradient, error = products[0] - target @ upper - ridge * means, a_inv @ products[1] - probe
+            drift = np.square(upper @ error).sum() + (ridge * error) @ error
+            reward_squares = np.square(self.triangle[:, -1]).sum() + ridge @ means**2
             return bool(
                 abs(gradient @ a_inv @ gradient) <= _THETA_DRIFT**2 * reward_squares
                 and drift <= _INVERSE_DRIFT**2 * (probe @ products[1])
                 and probe.all()
             )
 
-    def is_well_conditioned(self, a_inv: Floats, ridge: float) -> bool:
+    def is_well_conditioned(self, a_inv: Floats, penalty: Penalty) -> bool:
         """Whether xᵀA⁻¹x keeps enough digits. The measure is the mean variance inflation factor."""
-        squares = np.square(self.triangle[:, : len(a_inv)]).sum(axis=0) + ridge
+        squares = np.square(self.triangle[:, : len(a_inv)]).sum(axis=0) + penalty.precisions[: len(a_inv)]
         return bool(squares @ np.diagonal(a_inv) <= _INFLATION * len(a_inv))
 
     def with_features(self, places: Ints) -> Self:
@@ -210,8 +212,10 @@ class Solution(NamedTuple):
         return self.factor @ self.factor.T
 
 
-def solve(triangle: Floats, own: int, ridge: float) -> Solution:
-    stacked = np.vstack([triangle, ridge**0.5 * np.eye(own, triangle.shape[1])])
+def solve(triangle: Floats, own: int, penalty: Penalty) -> Solution:
+    prior = np.sqrt(penalty.precisions[:own, None]) * np.eye(own, triangle.shape[1])
+    prior[:, -1] = np.diagonal(prior) * penalty.means[:own]
+    stacked = np.vstack([triangle, prior])
     upper = np.asarray(np.linalg.qr(stacked, mode="r"))
     # On a triangular matrix LU does not pivot, so this is plain back substitution.
     solved = np.linalg.solve(upper[:own, :own], np.hstack([np.eye(own), upper[:own, own:]]))

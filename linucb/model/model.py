@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from linucb.model.ledger import Ledger, solve
 from linucb.model.ranges import NO_RANGES, Ranges
 from linucb.model.snapshot import Snapshot
 
-FORMAT = 2  # of the model files that are written
+FORMAT = 3  # of the model files that are written
 # A column this much larger than the part of it that no other column explains has few digits left.
 _CONDITION_LIMIT = 1e11
 
@@ -58,12 +59,19 @@ class Model:
         ranges: Ranges = NO_RANGES,
         alarm: str = "",
     ) -> None:
-        self.settings = settings
         self.inputs, self.carried = inputs, carried
         self.ranges = ranges
         self.alarm = alarm
         self.format = format  # of the file that it was read from
-        newest = learner_of(settings).assembled(newest_snapshots(snapshots))
+        newest = newest_snapshots(snapshots)
+        priors = [snapshot.prior for snapshot in newest.values() if settings.prior and snapshot.prior]
+        if (
+            settings.prior
+            and (prior := max([settings.prior, *priors], key=attrgetter("events"))) != settings.prior
+        ):
+            settings = replace(settings, prior=prior)  # which a stream has learned since it started
+        self.settings = settings
+        newest = learner_of(settings).assembled(newest)
         self.newest = max((snapshot.ledger.newest for snapshot in newest.values()), default=NO_TIME)
         oldest_kept = self.newest - settings.arm_ttl if settings.arm_ttl else NO_TIME
         self.arms = {
@@ -120,11 +128,11 @@ class Model:
         """
         if self.shared:
             return self.shared.estimator(arm, item)
-        own, ridge = self.settings.encoder.own, self.settings.ridge
+        own, penalty = self.settings.encoder.own, self.settings.penalty
         if arm not in self.arms:
-            return np.zeros(own), np.eye(own) / ridge**0.5
+            return penalty.means[:own].copy(), np.diag(penalty.precisions[:own] ** -0.5)
         snapshot, ledger = self.arms[arm], self.ledger(arm)
-        solution = solve(ledger.triangle, own, ridge)
+        solution = solve(ledger.triangle, own, penalty)
         return snapshot.theta if ledger is snapshot.ledger else solution.theta, solution.factor.T
 
     def warnings(self) -> list[str]:
@@ -135,7 +143,7 @@ class Model:
             sizes = np.linalg.norm(triangle[:, :-1], axis=0)
             if sizes.max() > _CONDITION_LIMIT * self.settings.ridge**0.5:
                 spreads = np.linalg.norm(
-                    solve(triangle, encoder.dimension, self.settings.ridge).factor, axis=1
+                    solve(triangle, encoder.dimension, self.settings.penalty).factor, axis=1
                 )
                 strained.update(np.flatnonzero(sizes * spreads > _CONDITION_LIMIT).tolist())
         if not strained:

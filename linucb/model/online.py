@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from linucb.compiling import NOW
-from linucb.data.arrays import Floats, Ints, groups
-from linucb.data.events import Events
+from linucb.data.arrays import Floats, Ints, groups, texts
+from linucb.data.events import RECORD, Events
 from linucb.data.limits import MAX_ARMS
 from linucb.data.times import END_OF_TIME, now
+from linucb.features.fitting import as_shared_only
 from linucb.features.settings import Catalogue
 from linucb.model.learner import learner_of, load_step
 from linucb.model.model import Model, check_arm_count
 from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.posteriors.arms import Waiting
+from linucb.model.refitting import refit_at, refitted, with_learned_prior
 from linucb.model.snapshot import Snapshot
 
 _WAITING_NUMBERS = 2**20
@@ -30,6 +32,7 @@ class OnlineModel:
 
     def __init__(self, model: Model, catalogue: Catalogue | None = None) -> None:
         self._posterior: Posterior | None = None
+        self.offered = 0  # the most candidates that a request has listed
         self._start(model, catalogue)
 
     def _start(self, model: Model, catalogue: Catalogue | None) -> None:
@@ -44,6 +47,10 @@ class OnlineModel:
         # A memoryview sets one number several times as fast as an array does.
         self._cells: Any = self._waiting.rows.reshape(-1).data
         self._time_cells = self._waiting.times.data
+        prior = self.settings.prior
+        self._refit_at = min(
+            max(self.events + 1, refit_at(self.settings)), max(4, 2 * prior.events) if prior else np.inf
+        )
         self._expiry = END_OF_TIME  # an event after this time drops an idle arm
         self._forget_waiting()
 
@@ -51,6 +58,7 @@ class OnlineModel:
         self._codes: dict[str, int] = {}  # of the waiting events' keys: their rows, while there is a `_live`
         self._count = self._stepped = 0  # how many events wait, and how many of them the posterior has seen
         self._new_arms = 0  # among them
+        self._records: list[str] = []
         self._live: Posterior | None = None  # the posterior, for as long as it lacks no more than steps
 
     def offer(self, catalogue: Catalogue) -> None:
@@ -67,7 +75,10 @@ class OnlineModel:
         if (retired := tuple(sorted(arm for arm in arms if arms[arm]))) != self.settings.retired:
             self._start(self.model().under(replace(self.settings, retired=retired)), self.catalogue)
 
-    def add(self, arm: str, context: Floats, reward: float, weight: float, time: int) -> None:
+    def add(
+        self, arm: str, context: Floats, reward: float, weight: float, time: int, record: str = ""
+    ) -> None:
+        """The `record` is for an encoder that is provisional."""
         if (code := self._codes.get(key := self._learner.key(arm))) is None:
             code = self._admit(key)
         if self.needs_times and (time := min(time, now())) > self._expiry:
@@ -80,8 +91,21 @@ class OnlineModel:
         end = count * self._width
         cells[end - 3], cells[end - 2], cells[end - 1] = reward, weight, code
         self.events += 1
-        if count == self._capacity:
+        if record:
+            self._records.append(record)
+        if self.events >= self._refit_at:
+            self._refit()
+        elif count == self._capacity:
             self.model()
+
+    def _refit(self) -> None:
+        self._start(with_learned_prior(refitted(self.model(), offered=self.offered)), self.catalogue)
+
+    def share(self) -> None:
+        """An automatic model that has learned nothing becomes shared-only, since its items have features."""
+        if not (self.events or self.settings.arm_ttl or self.settings.shared_only):
+            encoder = as_shared_only(self.settings.encoder)
+            self._start(self._model.under(replace(self.settings, encoder=encoder)), self.catalogue)
 
     def check_room(self, arms: list[str]) -> None:
         """Refuse one arm too many now, while the model is still as it was."""
@@ -98,12 +122,20 @@ class OnlineModel:
         self._live = None
         return self._codes.setdefault(key, -1 - len(self._codes))
 
-    def add_many(self, events: Events) -> None:
-        """A whole block is summed in the ledgers, which BLAS does several times as fast as the steps."""
+    def add_many(self, events: Events, model: Model | None = None) -> None:
+        """A whole block is summed in the ledgers, which BLAS does several times as fast as the steps.
+
+        They may be encoded for another `model` of the same earlier events, which then takes this one's place.
+        """
+        if model is not None:
+            self.check_room(list(events.names))
+            self._start(model, self.catalogue)
         self.model()
         if missing := self.settings.encoder.dimension - events.contexts.shape[1]:  # as in `add`
             events = replace(events, contexts=np.pad(events.contexts, ((0, 0), (0, missing))))
         self._learn(self._learner.keyed(events), self._learner.sum)
+        if self.events >= self._refit_at:
+            self._refit()
 
     def _learn(self, events: Events, learn: Any) -> None:
         old, changed = self._model, []
@@ -120,8 +152,9 @@ class OnlineModel:
         """Where the posterior has taken these steps already, and the ledger agrees, its result serves."""
         if self._live and self._stepped == self._count and (stepped := self._live.stepped(snapshot.arm)):
             ledger = snapshot.ledger.add(events, None, rows)
-            if ledger.agrees(*stepped, self.settings.ridge):
-                return Snapshot(snapshot.arm, *stepped, ledger)
+            if ledger.agrees(*stepped, self.settings.penalty):
+                early = self._learner.early(snapshot, events, rows)
+                return Snapshot(snapshot.arm, *stepped, ledger, prior=snapshot.prior, early=early)
         return self._learner.step(snapshot, events.take(rows))[0]
 
     def model(self) -> Model:
@@ -134,7 +167,8 @@ class OnlineModel:
             contexts, (rewards, weights, codes) = rows[:, :-3].copy(), rows[:, -3:].T.copy()
             keys = sorted(self._codes, key=self._codes.__getitem__)
             places = np.array(sorted(self._codes.values())).searchsorted(codes.astype(np.int64))
-            self._learn(Events(keys, places, contexts, rewards, weights, times), self._step)
+            notes = {RECORD: texts(self._records)} if len(self._records) == self._count else {}
+            self._learn(Events(keys, places, contexts, rewards, weights, times, notes=notes), self._step)
         return self._model
 
     def _catch_up(self) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from linucb.data import packing
 from linucb.data.arrays import Floats, pack_triangle, unpack_triangle
-from linucb.features.changes import sources
-from linucb.features.settings import Settings
+from linucb.data.events import Events
+from linucb.features.changes import reencoded, sources
+from linucb.features.settings import Prior, Settings
 from linucb.model.ledger import Ledger, solve
 
 
@@ -24,16 +25,30 @@ class Snapshot:
     theta: Floats  # (own,)
     ledger: Ledger
     expired: bool = False  # by --arm-ttl; it tells scorers and the model's writer to drop it
+    prior: Prior | None = None  # the learned one that it was solved under
+    early: Events | None = None  # its events with their records, for as long as the encoding may change
 
     @classmethod
     def unseen(cls, arm: str, settings: Settings) -> Self:
-        own = settings.encoder.own
-        return cls(arm, np.eye(own) / settings.ridge, np.zeros(own), Ledger.empty(settings.encoder.dimension))
+        own, (precisions, means) = settings.encoder.own, settings.penalty
+        ledger = Ledger.empty(settings.encoder.dimension)
+        return cls(arm, np.diag(1 / precisions[:own]), means[:own].copy(), ledger, prior=settings.prior)
 
     @classmethod
-    def from_ledger(cls, arm: str, ledger: Ledger, settings: Settings) -> Self:
-        solution = solve(ledger.triangle, settings.encoder.own, settings.ridge)
-        return cls(arm, solution.a_inv, solution.theta, ledger)
+    def from_ledger(cls, arm: str, ledger: Ledger, settings: Settings, early: Events | None = None) -> Self:
+        solution = solve(ledger.triangle, settings.encoder.own, settings.penalty)
+        return cls(arm, solution.a_inv, solution.theta, ledger, prior=settings.prior, early=early)
+
+    def with_prior(self, settings: Settings) -> Self:
+        """Solved again, if the prior has been learned anew since. An idle arm is asked this many times."""
+        if self.prior == settings.prior:
+            return self
+        if (solved := self.__dict__.get("_solved")) is None or solved.prior != settings.prior:
+            solved = replace(
+                self.from_ledger(self.arm, self.ledger, settings, self.early), expired=self.expired
+            )
+            self.__dict__["_solved"] = solved
+        return solved
 
     @property
     def count(self) -> int:
@@ -47,13 +62,23 @@ class Snapshot:
     def under(self, old: Settings, new: Settings) -> Self:
         """The same events, with the features and the ridge of the `new` settings."""
         if (old.encoder, old.ridge) == (new.encoder, new.ridge):
-            return self
-        ledger = self.ledger.with_features(sources(old.encoder, new.encoder))
-        return replace(self.from_ledger(self.arm, ledger, new), expired=self.expired)
+            return self.with_prior(new)
+        if self.early is not None and len(self.early) == self.count:
+            events = reencoded(self.early, old.encoder, new.encoder)
+            ledger = Ledger.empty(new.encoder.dimension).add(events, new.half_life)
+        else:
+            events, ledger = None, self.ledger.with_features(sources(old.encoder, new.encoder))
+        early = events if new.encoder.is_provisional else None
+        return replace(self.from_ledger(self.arm, ledger, new, early), expired=self.expired)
 
     def to_bytes(self) -> bytes:
+        fields = {"arm": self.arm, "retired": self.expired, "totals": self.ledger.totals()}
+        optional = {
+            "prior": self.prior and self.prior.to_json(),
+            "early": self.early and self.early.to_text(),
+        }
         return packing.pack(
-            {"arm": self.arm, "retired": self.expired, "totals": self.ledger.totals()},
+            fields | {name: value for name, value in optional.items() if value},
             a_inv=pack_triangle(self.a_inv),
             theta=self.theta,
             triangle=pack_triangle(self.ledger.triangle),
@@ -68,4 +93,6 @@ class Snapshot:
             fields["theta"].copy(),
             Ledger(unpack_triangle(fields["triangle"]), **fields["totals"]),
             fields["retired"],
+            Prior.from_json(fields["prior"]) if "prior" in fields else None,
+            Events.from_text(fields["early"]) if "early" in fields else None,
         )

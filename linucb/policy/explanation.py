@@ -12,6 +12,7 @@ from linucb.data.decisions import Decision, Rating, jsonable
 from linucb.data.fields import listed_features
 from linucb.data.requests import Request
 from linucb.data.values import Features, nested_value
+from linucb.features.cells import flatten
 from linucb.features.encoder import Encoder
 from linucb.features.records import CrossEncoder, Record, RecordEncoder
 from linucb.model.learner import SHARED
@@ -132,8 +133,9 @@ def _shares(
 def _columns(encoder: Encoder, context: Floats, record: Record) -> list[tuple[str, Any, slice]]:
     """Each of the user's columns, with its value before scaling and its places in the encoded context."""
     columns, (centres, scales) = [], encoder.centres_and_scales
+    cells = flatten(record) if encoder.fitted else {}
     for name, term, places in encoder.features:
-        value = nested_value(record, term.field) if term.named else None
+        value = nested_value(record, term.field) if term.named else cells.get(name)
         if term.numeric:
             number = float((context * scales + centres)[places.start])
             value = float(f"{number:.12g}") if name in encoder.scaling else number

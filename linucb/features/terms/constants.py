@@ -16,6 +16,14 @@ class Intercept(Term):
     def names(self) -> list[str]:
         return ["intercept"]
 
+    @property
+    def parts(self) -> list[tuple[str, slice]]:
+        return [("intercept", slice(0, 1))]
+
+    @property
+    def groups(self) -> list[str]:
+        return ["constant"]
+
     def encode(self, source: Source, out: Floats) -> None:
         out[0] = 1.0
 

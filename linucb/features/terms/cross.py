@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from numbers import Real
 from struct import Struct
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from linucb.compiling import kernel, loop
-from linucb.data.arrays import Floats
+from linucb.data.arrays import Floats, Ints
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.requests import ENTRY
 from linucb.data.values import ROW_NUMBERS, Features, as_number, as_text, category_key, plain_name
@@ -25,8 +26,8 @@ from linucb.features.term import Source, Term
 
 DEFAULT_DIMENSION = 512
 MAX_VALUES = 2048  # of a visitor or an item, once flattened
-_entry = Struct("=qd").pack
-_VISITOR, _ITEM, _ID = range(3)  # seeds
+entry = Struct("=qd").pack
+_VISITOR, ITEM, _ID = range(3)  # seeds
 _ROW_NUMBERS = tuple(map(plain_name, ROW_NUMBERS))
 
 
@@ -36,12 +37,15 @@ class Cross(Term):
     order = 6
     named = False
     option = "--shared-only"
+    grouped: ClassVar[bool] = False  # whether each kind of product has places of its own
 
     dimension: int = DEFAULT_DIMENSION
     visitor: tuple[str, ...] = ()  # patterns of the visitor's fields; none means all
     labels: tuple[str, ...] = ()  # patterns of the fields whose numbers are categories
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "visitor", tuple(self.visitor))
+        object.__setattr__(self, "labels", tuple(self.labels))
         if self.dimension < 8:
             raise UsageError(f"a shared-only model needs 8 hashed features or more, not {self.dimension}")
 
@@ -63,7 +67,19 @@ class Cross(Term):
     def add(self, visitor: bytes, item: bytes, out: Floats) -> None:
         entries = np.frombuffer(visitor, ENTRY), np.frombuffer(item, ENTRY)
         seconds = 5e-6 * len(entries[0]) * len(entries[1])
-        kernel(_add_products).run_block(seconds, *entries, self.dimension, out)
+        kernel(_add_products).run_block(seconds, *entries, self.spans, out)
+
+    @cached_property
+    def spans(self) -> Ints:
+        """The first place and the number of places for the visitor alone, the item alone, both, and ids."""
+        starts = [*group_starts(self.dimension), self.dimension]
+        spans = [(low, high - low) for low, high in pairwise(starts)]
+        return np.array(spans if self.grouped else [(1, starts[3] - 1)] * 3 + spans[3:], np.int64)
+
+    @property
+    def groups(self) -> list[str]:
+        ids = self.dimension // 4
+        return ["constant", *["visitor and item"] * (self.dimension - ids - 1), *["item's id"] * ids]
 
     def is_label(self, name: str) -> bool:
         return any(fnmatchcase(name, label) for label in self.labels)
@@ -98,26 +114,30 @@ class Cross(Term):
         return self._hashed(fields, _VISITOR, 0)
 
     def hash_item(self, arm: str, features: Features | None) -> bytes:
-        return self._hashed(features or {}, _ITEM, _key(_ID, arm, ""))
+        return self._hashed(features or {}, ITEM, key_of(_ID, arm, ""))
 
     def _hashed(self, features: Features, seed: int, first: int) -> bytes:
-        entries = [_entry(first, 1.0)]
-        self._flatten(features.items(), "", seed, entries)
+        entries = [entry(first, 1.0), *self._entries(features, seed)]
         if len(entries) > MAX_VALUES + 1:
             raise BadRecord(
                 "record_too_large", f"a visitor or an item may have {MAX_VALUES:,} feature values"
             )
         return b"".join(entries)
 
+    def _entries(self, features: Features, seed: int) -> list[bytes]:
+        entries: list[bytes] = []
+        self._flatten(features.items(), "", seed, entries)
+        return entries
+
     def _flatten(self, fields: Iterable[tuple[Any, Any]], prefix: str, seed: int, out: list[bytes]) -> None:
         for field, value in fields:
             kind = type(value)
             if kind is str:
                 if value:
-                    out.append(_entry(_key(seed, prefix, field, value), 1.0))
+                    out.append(entry(key_of(seed, prefix, field, value), 1.0))
             elif (kind is float or kind is int) and abs(value) <= MAX_MAGNITUDE and not self.labels:
                 if value:
-                    out.append(_entry(_key(seed, prefix, field), value))
+                    out.append(entry(key_of(seed, prefix, field), value))
             elif value is not None:
                 self._flatten_other(value, prefix + plain_name(str(field)), seed, out)
 
@@ -131,39 +151,44 @@ class Cross(Term):
         elif isinstance(value, bool) or not isinstance(value, Real | Decimal) or self.is_label(name):
             self._flatten([("", as_text(value, name))], name, seed, out)
         elif value and value == value:  # a table's NaN is a missing value
-            out.append(_entry(_key(seed, name, ""), as_number(value, name)))
+            out.append(entry(key_of(seed, name, ""), as_number(value, name)))
+
+
+def group_starts(dimension: int) -> list[int]:
+    """Ids have the last quarter to themselves, so that many cannot drown the rest."""
+    return [1, max(2, dimension // 16), max(3, dimension // 4), dimension - dimension // 4]
 
 
 @lru_cache(maxsize=2**16, typed=True)
-def _key(seed: int, prefix: str, field: Any, category: str | None = None) -> int:
+def key_of(seed: int, prefix: str, field: Any, category: str | None = None) -> int:
     text = prefix + plain_name(str(field)) + ("" if category is None else f"\0{category_key(category)}")
     return xxh3_64_intdigest(text.encode(errors="backslashreplace"), seed) >> 1
 
 
 @loop
-def _product(visitor: Any, i: int, item: Any, j: int, dimension: int) -> tuple[int, float]:
+def _product(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, float]:
     """The place and the value of one entry times another. The two constants make the intercept, at 0."""
     mixed = np.uint64(visitor[i]["key"]) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= np.uint64(item[j]["key"] if j else 0)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     bits = np.int64(mixed >> np.uint64(32))
-    place = 1 + np.int64(np.uint32(bits >> 1) % np.uint32(dimension - dimension // 4 - 1))
+    group = 2 if i and j else 1 if j else 0
+    place = spans[group, 0] + np.int64(np.uint32(bits >> 1) % np.uint32(spans[group, 1]))
     return place if i or j else 0, visitor[i]["value"] * item[j]["value"] * (1 - 2 * (bits & 1))  # type: ignore[return-value]
 
 
 @loop
-def id_place(item: Any, dimension: int) -> int:
-    """Ids have the last quarter to themselves, so that many cannot drown the rest."""
-    return int(dimension - dimension // 4 + item[0]["key"] % (dimension // 4))
+def id_place(item: Any, spans: Ints) -> int:
+    return int(spans[3, 0] + item[0]["key"] % spans[3, 1])
 
 
 @loop
-def _add_products(visitor: Any, item: Any, dimension: int, out: Floats) -> None:
+def _add_products(visitor: Any, item: Any, spans: Ints, out: Floats) -> None:
     for i in range(len(visitor)):
         for j in range(len(item)):
-            place, value = _product(visitor, i, item, j, dimension)
+            place, value = _product(visitor, i, item, j, spans)
             out[place] += value
-    out[id_place(item, dimension)] += 1.0
+    out[id_place(item, spans)] += 1.0
 
 
 class SparseContext(NamedTuple):
@@ -178,17 +203,17 @@ class SparseContext(NamedTuple):
 
 
 @loop
-def sparse_products(visitor: Any, item: Any, dimension: int, out: SparseContext) -> int:
+def sparse_products(visitor: Any, item: Any, spans: Ints, out: SparseContext) -> int:
     """What `Cross.add` adds, where a place may be listed more than once. Gives how many there are."""
     count = len(visitor) * len(item)
     if count >= len(out.places):
-        for place in range(dimension):
+        for place in range(len(out.places)):
             out.places[place], out.values[place] = place, 0.0
-        _add_products(visitor, item, dimension, out.values)
-        return dimension
+        _add_products(visitor, item, spans, out.values)
+        return len(out.places)
     for i in range(len(visitor)):
         for j in range(len(item)):
             at = np.uint32(i * len(item) + j)
-            out.places[at], out.values[at] = _product(visitor, i, item, j, dimension)
-    out.places[count], out.values[count] = id_place(item, dimension), 1.0
+            out.places[at], out.values[at] = _product(visitor, i, item, j, spans)
+    out.places[count], out.values[count] = id_place(item, spans), 1.0
     return count + 1

@@ -19,6 +19,6 @@ def posterior_of(
         kind = SharedOnlyPosterior
     elif settings.shared_count:
         kind = HybridPosterior
-    elif settings.half_life:
+    elif settings.half_life and not settings.prior:
         kind = ForgettingPosterior
     return kind(model.with_items(catalogue), previous, catalogue)

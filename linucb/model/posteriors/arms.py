@@ -14,7 +14,9 @@ UNSEEN = 0  # the row of any arm that has no events
 # The totals of an arm and of the model: Σ w, Σ w r, Σ w ‖x‖², and the least loss of the ridge regression.
 WEIGHT, REWARD_SUM, SIZES, RESIDUAL, SUMS = range(5)
 FACTORED, NOTES = SUMS, SUMS + 1  # in an arm's notes: whether its matrix is a factor
-RIDGE, ROWS, OFFERED, STATE = range(SUMS, SUMS + 4)  # in the state: also how many rows and arms there are
+# Also in the state: how many rows and arms there are, and the time at which the rows' weights are true.
+RIDGE, ROWS, OFFERED, HALF_LIFE, EPOCH, STATE = range(SUMS, SUMS + 6)
+_MOST_GROWTH = 1.02
 
 
 class Arms(NamedTuple):
@@ -173,6 +175,12 @@ def settle(arms: Arms) -> None:
 
 @loop
 def learn(arms: Arms, row: int, x: Floats, reward: float, weight: float, time: int) -> bool:
+    """Under a half-life, newer events weigh more. A learned prior should too, and may lag by a fiftieth."""
+    if arms.state[HALF_LIFE]:
+        growth = 2.0 ** ((time - arms.state[EPOCH]) / arms.state[HALF_LIFE])
+        if not growth <= _MOST_GROWTH:
+            return False
+        weight *= growth
     loss = step(arms, row, x, reward, weight)
     add_to_totals(arms.notes[row], x, reward, weight, loss)
     add_to_totals(arms.state, x, reward, weight, loss)

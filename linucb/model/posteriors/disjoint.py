@@ -11,7 +11,9 @@ from linucb.data.arrays import Floats, Ints
 from linucb.features.settings import Catalogue
 from linucb.model.model import Model
 from linucb.model.posteriors.arms import (
+    EPOCH,
     FACTORED,
+    HALF_LIFE,
     NOTES,
     OFFERED,
     RIDGE,
@@ -48,11 +50,12 @@ class Posterior:
         settings = model.settings
         self.model, self.catalogue, self.retired = model, catalogue, frozenset(settings.retired)
         self.events = model.events  # with those that it has been stepped through
-        self.steppable = not settings.half_life
+        self.steppable = not settings.half_life or settings.prior is not None
         self.stepper = kernel(step_through, self.loops)
         self.rows = {arm: row for row, arm in enumerate(["", *model.arms])}
         self._state = np.zeros(STATE)
-        self._state[[RIDGE, ROWS]] = settings.ridge, len(self.rows)
+        self._state[[RIDGE, ROWS]] = 0.0 if settings.prior else settings.ridge, len(self.rows)
+        self._state[[HALF_LIFE, EPOCH]] = settings.half_life or 0, model.newest
         self._work = np.empty((5, settings.encoder.dimension + settings.shared_count))
         self._by_row = {name: np.zeros((len(self.rows), *shape)) for name, shape in self._start().items()}
         self.arms = self._packed()
@@ -75,7 +78,9 @@ class Posterior:
     def _copy_rows(self, previous: "Posterior") -> set[int]:
         old, new = previous.model, self.model
         same_age = old.newest == new.newest or not new.settings.half_life
-        if not (self.keeps_rows and old.settings is new.settings and same_age):
+        if not (
+            self.keeps_rows and (old.settings is new.settings or old.settings == new.settings) and same_age
+        ):
             return set()
         same = [arm for arm in self.rows if arm in previous.rows and old.arms.get(arm) is new.arms.get(arm)]
         pairs = np.array([(self.rows[arm], previous.rows[arm]) for arm in same], np.int64).reshape(-1, 2)
@@ -92,7 +97,7 @@ class Posterior:
                 ledger, theta = model.ledger(arm), arms.thetas[row]
                 features = ledger.triangle[:, :-1]
                 errors = features @ theta - ledger.triangle[:, -1]
-                residual = errors @ errors + model.settings.ridge * (theta @ theta)
+                residual = errors @ errors + model.settings.penalty.of(theta[: model.settings.encoder.own])
                 sizes = np.einsum("ij,ij", features, features)
                 arms.notes[row, :SUMS] = ledger.weight, ledger.reward_sum, sizes, residual
         self._finish(np.fromiter(rows.values(), np.int64, len(rows)))
@@ -101,7 +106,8 @@ class Posterior:
         """The learner's own θ and A⁻¹ serve, unless the arm has aged or A⁻¹ would keep too few digits."""
         settings, arms = self.model.settings, self.arms
         snapshot = self.model.arms.get(arm) or Snapshot.unseen(arm, settings)
-        if not settings.half_life and snapshot.ledger.is_well_conditioned(snapshot.a_inv, settings.ridge):
+        aged = settings.half_life and (settings.prior is None or snapshot.ledger.newest < self.model.newest)
+        if not aged and snapshot.ledger.is_well_conditioned(snapshot.a_inv, settings.penalty):
             arms.thetas[row], arms.matrices[row] = snapshot.theta, snapshot.a_inv
         else:
             arms.thetas[row], arms.matrices[row] = self.model.estimator(arm)

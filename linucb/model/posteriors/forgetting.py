@@ -11,6 +11,8 @@ from linucb.compiling import loop
 from linucb.data.arrays import Floats
 from linucb.model.posteriors import arms as disjoint
 from linucb.model.posteriors.arms import (
+    EPOCH,
+    HALF_LIFE,
     RESIDUAL,
     REWARD_SUM,
     RIDGE,
@@ -26,7 +28,7 @@ from linucb.model.posteriors.disjoint import Posterior
 from linucb.model.step import add, dot, times, transpose_times
 
 # The newest event weighs GROWTH times as much as one at the time EPOCH. UNSETTLED marks a stale RESIDUAL.
-_HALF_LIFE, _EPOCH, _GROWTH, _UNSETTLED = range(4)
+_GROWTH, _UNSETTLED = range(2)
 _OLDEST_FRAME = 1.1  # an arm that has aged by more is brought up to date, which keeps its bound tight
 _LONGEST_HOP = 1024.0  # of ageing at once, which may cost that factor of float64's precision
 _MOST_GROWTH = 2.0**200
@@ -138,7 +140,7 @@ def _settle(arms: Arms) -> None:
 @loop
 def _learn(arms: Arms, row: int, x: Floats, reward: float, weight: float, time: int) -> bool:
     clock = arms.more.clock
-    growth = 2.0 ** ((time - clock[_EPOCH]) / clock[_HALF_LIFE])
+    growth = 2.0 ** ((time - arms.state[EPOCH]) / arms.state[HALF_LIFE])
     if not growth <= _MOST_GROWTH:
         return False
     if growth > clock[_GROWTH]:
@@ -167,7 +169,7 @@ class ForgettingPosterior(Posterior):
 
     def _start(self) -> dict[str, tuple[int, ...]]:
         settings, self.steppable = self.model.settings, True
-        self._clock = np.array([settings.half_life, self.model.newest, 1, False], np.float64)
+        self._clock = np.array([1, False], np.float64)
         self._square = np.empty((settings.encoder.dimension,) * 2)
         return super()._start() | {"frames": (), "theta_widths": ()}
 

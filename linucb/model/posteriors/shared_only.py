@@ -21,7 +21,7 @@ _REMEMBERED_ITEMS = 2**14
 
 
 class _Crossed(NamedTuple):
-    dimension: int
+    spans: Ints
     context: SparseContext
     totals: Floats  # (2, dimension): an item's weight and its sum of rewards are those of its id's column
 
@@ -49,7 +49,7 @@ def _sparse_estimate(
 @loop
 def _estimate(arms: Arms, row: int, item: Any, visitor: Any) -> tuple[float, float]:
     x = arms.more.context
-    count = sparse_products(visitor, item, arms.more.dimension, x)
+    count = sparse_products(visitor, item, arms.more.spans, x)
     factored = arms.notes[_ROW, FACTORED]
     return _sparse_estimate(
         arms.thetas[_ROW], arms.matrices[_ROW], factored, x.places[:count], x.values[:count]
@@ -66,7 +66,7 @@ def _no_ceilings(
 
 @loop
 def _totals(arms: Arms, row: int, item: Any) -> tuple[float, float]:
-    place = id_place(item, arms.more.dimension)
+    place = id_place(item, arms.more.spans)
     return arms.more.totals[0, place], arms.more.totals[1, place]
 
 
@@ -100,7 +100,7 @@ class SharedOnlyPosterior(Posterior):
         (self._cross,), totals = encoder.of_kind(Cross), np.zeros((2, encoder.dimension))
         for triangle in (self.model.ledger(key).triangle for key in self.model.arms):
             totals[:] = np.square(triangle[:, :-1]).sum(axis=0), triangle[:, -1] @ triangle[:, :-1]
-        self._crossed = _Crossed(self._cross.dimension, SparseContext.of(encoder.dimension), totals)
+        self._crossed = _Crossed(self._cross.spans, SparseContext.of(encoder.dimension), totals)
         self.rows[SHARED] = _ROW
         return super()._start()
 

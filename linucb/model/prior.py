@@ -9,7 +9,9 @@ from linucb.features.settings import CONSTANT, Prior, Settings
 from linucb.model.ledger import Ledger
 
 _ROUNDS = 5
+_LO = 0.0
 _MOST_NUMBERS = 2**20  # of the ledgers that it looks at; more arms would add nothing
+_LEAST_NOISE = 0.05  # of the rewards' variance: a model that has made no mistake yet may still make one
 _DOUBT = 2.0  # how many well-determined coefficients the first guess at a variance counts for
 
 
@@ -43,8 +45,9 @@ def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:
     noise, spreads, centre = variance, np.sqrt(guess * variance / (len(names) * sizes)), 0.0
     for _ in range(_ROUNDS):
         precisions = noise / spreads[groups]
-        centre, deviations, determined, residual = _posterior(grams, precisions, constant)
+        centre, deviations, determined, residual = _posterior(grams, precisions, constant, mean)
         noise = (residual * count / weight + variance) / max(count - determined.sum() + 1, 1.0)
+        noise = max(noise, _LEAST_NOISE * variance)
         spreads = (np.bincount(groups, deviations) + _DOUBT * guess) / (
             np.bincount(groups, determined) + _DOUBT
         )
@@ -52,7 +55,7 @@ def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:
     return Prior(tuple(sorted(by_group.items())), centre, events)
 
 
-def _posterior(grams: Floats, precisions: Floats, constant: Floats) -> tuple[float, Floats, Floats, float]:
+def _posterior(grams: Floats, precisions: Floats, constant: Floats, mean: float) -> tuple[float, Floats, Floats, float]:
     """The constant's best prior mean. Over all arms: each coefficient's squared distance from its prior
     mean, how far the events determine it, and the squared residuals."""
     from scipy.linalg.lapack import dpotrf, dtrtri
@@ -66,6 +69,7 @@ def _posterior(grams: Floats, precisions: Floats, constant: Floats) -> tuple[flo
         thetas[arm], pulls[arm] = np.array([gram[:own, -1], precisions * constant]) @ root.T @ root
     determined = np.maximum(1 - precisions * diagonals, 0.0).sum(axis=0)
     centre = float(thetas.sum(axis=0) @ constant / max(determined @ constant, 1e-300))
+    centre = float(np.clip(centre, *sorted([mean * _LO, mean * 2])))
     thetas += centre * pulls
     fits = np.column_stack([thetas, -np.ones(len(grams))])
     residual = max(0.0, float((fits[:, None] @ grams @ fits[:, :, None]).sum()))

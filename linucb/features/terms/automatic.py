@@ -16,6 +16,7 @@ from linucb.features.term import Source, Term
 
 TOGETHER, OTHERS = "columns together", "other values"
 FINAL_SAMPLE = 1024  # records; an encoding that was fitted on fewer is fitted again
+_BAND = 2.5
 _REACH = 3.0  # standard deviations, at which a number is cut off
 
 
@@ -182,7 +183,7 @@ class Automatic(Fitted):
         uniform = _uniform(2 * self.waves * len(weights) + self.waves)
         radii, angles = uniform[self.waves :].reshape(2, len(weights), self.waves)
         normal = np.sqrt(-2 * np.log(radii)) * np.cos(2 * np.pi * angles)
-        spread = math.sqrt(2 / max(float(weights @ variances), 1e-9))
+        spread = math.sqrt(_BAND / max(float(weights @ variances), 1e-9))
         return normal * weights[:, None] * spread, 2 * np.pi * uniform[: self.waves]
 
     def encode(self, source: Source, out: Floats) -> None:
@@ -209,7 +210,7 @@ class Automatic(Fitted):
     @cached_property
     def _wave_means(self) -> Floats:
         """As for normal inputs, whose variances the frequencies are scaled to."""
-        return np.asarray(np.cos(self._frequencies[1]) / math.e)
+        return np.asarray(np.cos(self._frequencies[1]) * math.exp(-_BAND / 2))
 
     def _mark(self, name: str, column: Column | None, cell: Any, out: Floats) -> None:
         if isinstance(cell, np.ndarray):

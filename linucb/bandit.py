@@ -41,7 +41,7 @@ from linucb.features.terms.cross import DEFAULT_DIMENSION
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.online import OnlineModel
-from linucb.model.refitting import refitted
+from linucb.model.refitting import early_events, refitted
 from linucb.policy.explanation import Explanation, explain
 from linucb.policy.policy import Alpha, Policy, make_policy
 from linucb.policy.scorer import Scorer
@@ -478,9 +478,8 @@ class Bandit:
         known = state.online.catalogue.items if state.online.catalogue else {}
         records = (reader.spelled(rows[row]) for row in picked.tolist())
         early = map(reader.early_record, records, sample.arms, map(known.get, sample.arms))
-        return refitted(
-            state.online.model(), [replace(sample, notes={RECORD: texts(early)})], state.online.offered
-        )
+        model, noted = state.online.model(), replace(sample, notes={RECORD: texts(early)})
+        return refitted(model, [*early_events(model), noted], state.online.offered)
 
     def save(self, path: Path) -> None:
         """Write the model file, atomically."""

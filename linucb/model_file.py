@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_128_digest
 
 from linucb.data.arrays import Floats, pack_triangle, unpack_triangle
+from linucb.data.events import Events
 from linucb.data.inputs import Input
 from linucb.data.times import NO_TIME
 from linucb.errors import LinUCBError
@@ -37,6 +38,12 @@ _SCHEMA = {
         {"name": "reward_sum", "type": "double"},
         {"name": "newest", "type": ["null", "long"], "doc": "microseconds since 1970"},
         {"name": "checksum", "type": "string"},
+        {
+            "name": "early",
+            "type": "string",
+            "default": "",
+            "doc": "its events, while the encoding may change",
+        },
     ],
 }
 
@@ -159,6 +166,7 @@ def _to_record(model: Model, arm: str) -> dict[str, Any]:
         "a_inv": pack_triangle(a_inv).astype("<f8").tobytes(),
         "ledger": pack_triangle(ledger.triangle).astype("<f8").tobytes(),
         "newest": None if ledger.newest == NO_TIME else ledger.newest,
+        "early": early.to_text() if (early := model.arms[arm].early) else "",
     }
     return record | {"checksum": _checksum(record)}
 
@@ -167,11 +175,14 @@ def _from_record(record: dict[str, Any], settings: Settings) -> Snapshot:
     newest = NO_TIME if record["newest"] is None else record["newest"]
     triangle = unpack_triangle(_floats(record["ledger"]))
     ledger = Ledger(triangle, record["count"], record["weight"], record["reward_sum"], newest)
+    early = Events.from_text(record["early"]) if record.get("early") else None
     if settings.shared_count or settings.half_life:
         # The file shows θ with β and the common age applied; a snapshot holds it without them.
-        return Snapshot.from_ledger(record["arm"], ledger, settings)
+        return Snapshot.from_ledger(record["arm"], ledger, settings, early)
     a_inv = unpack_triangle(_floats(record["a_inv"]), symmetric=True)
-    return Snapshot(record["arm"], a_inv, np.array(record["theta"]), ledger)
+    return Snapshot(
+        record["arm"], a_inv, np.array(record["theta"]), ledger, prior=settings.prior, early=early
+    )
 
 
 def _floats(data: bytes) -> Floats:
@@ -182,4 +193,4 @@ def _checksum(record: dict[str, Any]) -> str:
     whole = np.array([record["count"], record["newest"] or 0], "<i8")
     real = np.array([record["weight"], record["reward_sum"], *record["theta"]], "<f8")
     parts = [record["arm"].encode(), whole.tobytes(), real.tobytes(), record["a_inv"], record["ledger"]]
-    return xxh3_64(b"".join(parts)).hexdigest()
+    return xxh3_64(b"".join([*parts, record.get("early", "").encode()])).hexdigest()

@@ -15,7 +15,7 @@ from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
 from linucb.data.arrays import groups
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.data.times import Duration, as_duration, now
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
@@ -177,7 +177,7 @@ class _KeyByArm(LeanDoFn):
         events, settings = Events.concat(self._blocks), self._settings
         self._blocks, self._waiting = [], 0
         for arm, block in events.by_arm():
-            if self._summed is not None and arm not in self._summed:
+            if RECORD in block.notes or (self._summed is not None and arm not in self._summed):
                 yield arm, block
             else:
                 ledger = self._ledgers.get(arm) or Ledger.empty(settings.encoder.dimension)
@@ -217,6 +217,7 @@ class _LearnArm(LeanDoFn):
     ) -> Iterator[Any]:
         use_one_blas_thread()
         arm, news = element
+        settings = self._initial.with_latest_prior(settings)
         learner, stored = learner_of(settings), state.read()
         if stored:
             snapshot = self._initial.revisions.snapshot(stored)

@@ -39,6 +39,7 @@ class InitialModel(OnePerProcess):
         super().__init__(first, revisions, path)
         self.first = first
         self.revisions = revisions
+        self._latest: Settings | None = None
         self.store = ModelStore(path) if path else None
         # Decoding every arm for every element would cost more than scoring. A stamp is its holder's id, by
         # which this is keyed, and a part that changes with each write: after a rollback, the bag is read.
@@ -50,6 +51,15 @@ class InitialModel(OnePerProcess):
         if isinstance(self.first, str):
             return ModelStore(self.first).load()
         return self.first() if self.first else None
+
+    def with_latest_prior(self, settings: Settings) -> Settings:
+        """A graph has no cycle, so the prior that the model's writer learns comes back through its file."""
+        stored = self.store.followed() if self.store and settings.prior else None
+        if not (stored and stored.prior and settings.prior) or stored.prior.events <= settings.prior.events:
+            return settings
+        if self._latest is None or self._latest.prior != stored.prior:
+            self._latest = replace(settings, prior=stored.prior)
+        return self._latest
 
     def arms(self) -> list[Snapshot]:
         return [self._revised(snapshot) for snapshot in self.model.arms.values()] if self.model else []

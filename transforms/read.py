@@ -16,14 +16,15 @@ from linucb.io import files
 from linucb.io.catalogue import open_catalogue
 from linucb.io.formats.table import Table
 from linucb.io.kinds import EventKind, Kind, RequestKind, RewardKind
-from linucb.io.listing import Paths
+from linucb.io.listing import Paths, list_files
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.parser import RequestBlock
 from linucb.io.parsing.schema import infer_settings
 from linucb.io.parsing.terms import asked_terms
 from linucb.io.reader import Log, Planner, Reader
+from linucb.io.sampling import LogSample, fitted_to, needs_a_sample, with_prior_for
 from linucb.join.rules import Rewards
-from linucb.model.model import check_arm_count
+from linucb.model.model import Model, check_arm_count
 from linucb.model.snapshot import Snapshot
 from transforms.base import PCollection, Stage, keyed, side, use_one_blas_thread
 from transforms.read_model import ReadModel
@@ -151,7 +152,8 @@ class ReadEvents(ReadLog):
 
     Each content is read once, and what the `resume` model has learned is left out. With `decisions`,
     records need an id and a timestamp and no reward, and go on to `JoinRewards`. With `with_ids`, blocks
-    keep their event ids for `DropDuplicates`.
+    keep their event ids for `DropDuplicates`. An automatic encoding and a learned prior are fitted to a
+    sample of the files, for which decisions need to be told their `rewards`.
     """
 
     def __init__(
@@ -163,6 +165,7 @@ class ReadEvents(ReadLog):
         resume: str | None = None,
         decisions: bool = False,
         with_ids: bool = False,
+        rewards: Paths = (),
     ) -> None:
         reading, training = reading or Reading(), training or Training()
         self._resume = ReadModel(resume, rewritten=True) if resume else None
@@ -173,8 +176,18 @@ class ReadEvents(ReadLog):
             log.refuse_if_empty("events")
         log.look_for([] if model else [term.field for term in asked_terms(training)])
         settings = infer_settings(training, reading, log.sample, model.settings if model else None)
-        catalogue = open_catalogue(training, settings, reading, keep=False) if settings.shared_only else None
+        catalogue = (
+            open_catalogue(training, settings, reading, keep=False)
+            if settings.encoder.fitted or settings.shared_only
+            else None
+        )
         log.kind = replace(kind, catalogue=catalogue)
+        if settings.prior or settings.encoder.fitted:
+            start, sample = model.under(settings) if model else Model(settings), None
+            if needs_a_sample(start):
+                paths = list_files(rewards, reading.for_rewards().format).paths if rewards else []
+                start = fitted_to(start, sample := LogSample(log.listing.paths, log.kind, reading, paths))
+            settings = with_prior_for(start, sample)
         super().__init__(log, Events, settings)
         self._planner = Planner(
             EventKind(decisions, with_ids, catalogue=catalogue), reading, model.inputs if model else ()

@@ -23,6 +23,7 @@ from linucb.io.catalogue import CatalogueFile
 from linucb.io.store import ModelStore
 from linucb.model.model import Model, check_arm_count
 from linucb.model.ranges import NO_RANGES, Ranges
+from linucb.model.refitting import with_learned_prior
 from transforms.base import PCollection, Stage, is_streaming, keyed, once, side, side_list
 from transforms.model_state import NO_MODEL, InitialModel, ModelState
 from transforms.reporting import METRICS_NAMESPACE
@@ -201,6 +202,7 @@ class _RefreshModel(beam.DoFn):
             if model.alarm:
                 logging.error("linucb: %s", model.alarm)
             model = model.with_items(self.catalogue.current() if self.catalogue else None)
+            model = with_learned_prior(model.under(self.initial.with_latest_prior(model.settings)))
             if self.initial.store:
                 retired = self.store.retired(self.settings.retired, fresh=True)
                 model = model.under(replace(model.settings, retired=retired))

@@ -19,7 +19,7 @@ from linucb.features.terms.cross import DEFAULT_DIMENSION
 # Arms × features², which is what memory and a choice's time grow with. The columns themselves may take more.
 _ROOM_FOR_BASIS, _ROOM_FOR_COLUMNS = 500_000, 4_000_000
 _LEAST, _MOST_WITH_BASIS, _MOST = 32, 256, 400  # features
-SAMPLE_ROWS = 20_000  # enough to tell a column that leaks rare rewards
+SAMPLE_ROWS = 10_000  # enough to tell a column that leaks rare rewards
 _MOST_RAMPS, _MOST_WAVES = 6, 160
 _MOST_LISTED_ITEMS = 200  # past it, a catalogue of bare names is better served by a shared-only model
 

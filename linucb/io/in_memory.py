@@ -16,7 +16,7 @@ from linucb.features.settings import Catalogue, Settings
 from linucb.features.statistics import Statistics, completed
 from linucb.io.catalogue import CatalogueFile, logged_version, open_catalogue
 from linucb.io.formats.split import Split
-from linucb.io.kinds import ChoiceKind, Logged, RewardKind
+from linucb.io.kinds import ChoiceKind, EventKind, Logged, RewardKind
 from linucb.io.listing import Paths
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.parser import Parser
@@ -24,6 +24,7 @@ from linucb.io.parsing.schema import infer_settings
 from linucb.io.parsing.terms import asked_terms
 from linucb.io.parsing.warnings import category_warnings
 from linucb.io.reader import Log, Parsed, Planner, Reader, check_spelled_alike
+from linucb.io.sampling import fitted_settings
 from linucb.join.batch import join_batch
 from linucb.join.rules import JoinRules
 from linucb.model.model import check_arm_count
@@ -117,6 +118,10 @@ def read_choices(
     files.look_for(term.field for term in asked_terms(training))
     settings = infer_settings(training, reading, files.sample)
     catalogue = open_catalogue(training, settings, reading, keep=False)
+    if settings.encoder.is_provisional:
+        settings = fitted_settings(
+            settings, files.listing.paths, EventKind(bool(rewards), catalogue=catalogue), reading, rewards
+        )
     parsers = (kind.parser(table, settings, reading) for table in files.sample)
     logged = any(parser.present(parser.field("propensity")).any() for parser in parsers)
     files.kind = replace(kind, with_propensities=logged, catalogue=catalogue, noting=with_fields)

@@ -6,24 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from linucb.data.events import Events
-from linucb.data.tally import Tally
-from linucb.data.values import UNNAMED, plain_name
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.simulation import Labelled
+from linucb.features.columns import UNUSED
 from linucb.io.formats.split import Split
-from linucb.io.formats.table import Table
 from linucb.io.in_memory import Loader
 from linucb.io.kinds import Kind
 from linucb.io.options import Reading, Training
 from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.contexts import coded
-from linucb.io.parsing.fields import Fields
-from linucb.io.parsing.items import holds_numbers
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.schema import infer_settings
 from linucb.io.parsing.warnings import class_warnings
 from linucb.io.reader import Log
+from linucb.io.sampling import fitted_settings
 from linucb.model.model import check_arm_count
+from linucb.report.description import columns_of
 
 # In a table this long, a column in which most values occur once holds no categories.
 _ENOUGH_ROWS = 50
@@ -41,7 +39,10 @@ class _LabelKind(Kind):
         labels = parser.texts(parser.table.find(self._label))
         parser.reject(labels.is_null().to_numpy(), "missing_label", "the row has no label")
         contexts, zeros = parser.contexts()[0], np.zeros(len(labels))
-        return Events(*coded(labels), contexts, zeros, zeros, zeros.astype(np.int64)).take(parser.live)
+        unknown, notes = np.full(len(labels), np.nan), parser.early_records(labels, {})
+        return Events(*coded(labels), contexts, unknown, zeros, zeros.astype(np.int64), notes=notes).take(
+            parser.live
+        )
 
     def options(self) -> Sequence[str]:
         return "id_column", "time_column"
@@ -58,9 +59,13 @@ def read_labelled(
         raise missing_column(filled[0], label, "check --label-column")
     # These rows are no events, so a column named `weight` or `reward` is a feature like any other.
     roles = replace(reading, arm_column=label, reward_column="", weight_column="", propensity_column="")
-    if not (training.features or training.categorical or training.hashed or _has_vectors(filled)):
-        training = _every_column(filled, roles, training, loader.tally)
-    settings = replace(infer_settings(training, roles, filled), columns={})
+    settings = infer_settings(training, roles, filled)
+    if settings.encoder.is_provisional:
+        settings = fitted_settings(settings, log.listing.paths, log.kind, reading)
+        unused = (column for column in columns_of(settings) if column["kind"] == UNUSED)
+        loader.tally.warnings += [f"the column {c['column']!r:.60} is {c['description']}" for c in unused]
+    else:
+        settings = replace(settings, columns={})
     blocks, settings = loader.load(log, settings, training.standardize)
     if not blocks:
         return None
@@ -69,40 +74,6 @@ def read_labelled(
     _check_classes(classes.tolist(), len(rows), label)
     loader.tally.warnings += class_warnings(classes.tolist())
     return Labelled(settings, classes.tolist(), codes, rows.contexts)
-
-
-def _has_vectors(tables: Sequence[Table]) -> bool:
-    column = tables[0].find("context")
-    first = column and tables[0].values(column, np.zeros(1, np.int64))[0]
-    return isinstance(first, list) or (isinstance(first, str) and first.lstrip().startswith("["))
-
-
-def _every_column(tables: Sequence[Table], roles: Reading, training: Training, tally: Tally) -> Training:
-    """A column that mostly holds numbers is numeric, as in an item table. The others are one-hot."""
-    taken = [roles.arm_column or "", roles.id_column or "event_id", roles.time_column or "timestamp"]
-    left_out = set(map(plain_name, [*taken, *training.shared_features]))
-    values: dict[str, list[str]] = {}
-    spellings: dict[str, str] = {}
-    for table in tables:
-        for column in table.columns:
-            if plain_name(column) not in left_out and not column.startswith(UNNAMED):
-                name = spellings.setdefault(plain_name(column), column)
-                values.setdefault(name, []).extend(Fields(table, roles).texts(column).drop_nulls())
-    numeric, categorical = [], []
-    for column, cells in values.items():
-        if not cells:
-            continue
-        if holds_numbers(cells):
-            numeric.append(column)
-        elif _mostly_distinct(len(set(cells)), len(cells)):
-            tally.warnings.append(
-                f"the column {column!r:.60} is left out: most of its values differ, as ids and free text do"
-            )
-        else:
-            categorical.append(column)
-    if not numeric and not categorical:
-        raise UsageError(f"the table has no column of features beside the label {roles.arm_column!r}")
-    return replace(training, features=numeric, categorical=categorical)
 
 
 def _mostly_distinct(distinct: int, rows: int) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
 from linucb.data.times import END_OF_TIME, NO_TIME, TIME_UNITS, Duration, as_time
 from linucb.errors import UsageError
-from linucb.options import checked, count, duration, names, number, option, positive, switch
+from linucb.options import checked, count, duration, names, number, option, switch
 
 FORMATS = ("avro", "parquet", "jsonl", "dsjson", "csv")
 
@@ -175,6 +175,13 @@ class Reading:
         )
 
 
+_ridge = checked(
+    "a number above 0, or auto",
+    lambda text: text if text == "auto" else float(text),
+    lambda value: value == "auto" or 0 < value < float("inf"),
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """The features and the regression. What is left out comes from the resumed model, or is the default.
@@ -182,6 +189,8 @@ class Training:
     Column lists may hold `*` patterns.
     """
 
+    use: Sequence[str] = _feature_list("the columns that an automatic model may use (all that are fit to)")
+    ignore: Sequence[str] = _feature_list("columns that it must leave out")
     features: Sequence[str] = _feature_list("numeric columns, in place of `context`")
     categorical: Sequence[str] = _feature_list("columns to one-hot encode")
     hashed: Mapping[str, int] = _feature(
@@ -201,7 +210,9 @@ class Training:
     arm_categorical: Sequence[str] = _feature_list("columns of the item table whose numbers are categories")
     dimension: int | None = _learning("the length of `context`, if no record can be looked at", "N", count)
     shared_dimension: int | None = _learning("the same for `shared_context`", "N", count)
-    ridge: float | None = _learning("the ridge λ (1)", "L", positive)
+    ridge: float | str | None = _learning(
+        "the ridge λ, or auto to learn the prior (auto; 1 for named terms)", "L", _ridge
+    )
     half_life: Duration | None = _learning("halve an event's weight at this age", "DURATION", duration)
     arm_ttl: Duration | None = _learning("drop an arm with no event for this long", "DURATION", duration)
     catalogue: str | None = _item("a table of the items on offer, with their features", "FILE")

@@ -129,7 +129,7 @@ class Log:
     def visitor_fields(self, settings: Settings) -> list[str] | None:
         """Those that the first records have, if the model takes whatever fields a visitor has."""
         reader, tables = record_encoder(settings), (next(table.slices(100)) for table in self.sample)
-        if not isinstance(reader, CrossEncoder) or reader.cross.visitor:
+        if not isinstance(reader, CrossEncoder) or reader.cross.visitor or settings.encoder.fitted:
             return None
         shown = (self.kind.parser(table, settings, self.reading).table for table in tables)
         return sorted(

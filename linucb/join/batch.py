@@ -11,7 +11,7 @@ import numpy as np
 from linucb.data.arrays import Bools, Floats, Ints, Texts
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, format_time
-from linucb.features.changes import moved, sources
+from linucb.features.changes import reencoded
 from linucb.features.encoder import Encoder
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss_unmatched, match
 
@@ -96,8 +96,7 @@ class Carried:
         )
 
     def under(self, old: Encoder, new: Encoder) -> Self:
-        contexts = moved(self.decisions.contexts, sources(old, new))
-        return replace(self, decisions=replace(self.decisions, contexts=contexts))
+        return replace(self, decisions=reencoded(self.decisions, old, new))
 
     def to_bytes(self) -> bytes:
         rewards = replace(self.rewards, sources=np.full(len(self.rewards), "", object)).to_bytes()

@@ -130,7 +130,7 @@ class OpenJoins:
             fresh = ~among(hashes, closed)
             yield Joined(None, [], {"duplicate": int((~fresh).sum()), "closed": len(closing)})
             if fresh.any():
-                joined, others = match(closing.take(fresh), rewards, self._rules, self._open_decisions())
+                joined, others = match(closing.take(fresh), rewards, self._rules, self.decisions())
                 yield joined._replace(events=None)
                 assert joined.events is not None
                 for rows in _pieces(np.arange(len(joined.events)), joined.events.contexts[0].nbytes):
@@ -164,7 +164,7 @@ class OpenJoins:
         return [] if decisions is None else decisions.rejected("open_join", message)
 
     def waiting_ids(self) -> set[str]:
-        return {id_ for events in self._open_decisions() if events.ids is not None for id_ in events.ids}
+        return {id_ for events in self.decisions() if events.ids is not None for id_ in events.ids}
 
     def drop(self, ids: Collection[str] | None, now: int) -> Events | None:
         """Take out the decisions and rewards of these ids, or of all that wait. Gives the decisions.
@@ -207,7 +207,7 @@ class OpenJoins:
             for piece in _pieces(rows):
                 self._bags["rewards"].add(_stamp(deadline, _indexed(rewards.take(piece))))
 
-    def _open_decisions(self) -> Iterator[Events]:
+    def decisions(self) -> Iterator[Events]:
         for place in range(_RING):
             yield from (self._revisions.events(data) for _, data in self._read(f"decisions{place}"))
 

@@ -55,7 +55,9 @@ def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:
     return Prior(tuple(sorted(by_group.items())), centre, events)
 
 
-def _posterior(grams: Floats, precisions: Floats, constant: Floats, mean: float) -> tuple[float, Floats, Floats, float]:
+def _posterior(
+    grams: Floats, precisions: Floats, constant: Floats, mean: float
+) -> tuple[float, Floats, Floats, float]:
     """The constant's best prior mean. Over all arms: each coefficient's squared distance from its prior
     mean, how far the events determine it, and the squared residuals."""
     from scipy.linalg.lapack import dpotrf, dtrtri

@@ -46,16 +46,18 @@ def sample_of(blocks: Iterable[Events], offered: int = 0) -> Sample:
     )
 
 
-def refitted(model: Model, coming: Iterable[Events] = (), offered: int = 0, *, final: bool = False) -> Model:
+def refitted(
+    model: Model, blocks: Iterable[Events] | None = None, offered: int = 0, *, final: bool = False
+) -> Model:
     """With its encoding fitted again, if that is due, and its early events learned again.
 
-    Events that are `coming` count towards the sample. Their rewards are NaN if those are not known yet.
+    It is fitted to those events, or else to these `blocks`, whose rewards are NaN if they are not known yet.
     """
     settings, encoder = model.settings, model.settings.encoder
     if not (term := encoder.fitted) or term.final:
         return model
     early = early_events(model)
-    sample = sample_of([*early, *coming], offered)
+    sample = sample_of(early if blocks is None else blocks, offered)
     if sum(map(len, early)) < model.events:  # some cannot be learned again
         encoder = encoder.with_terms(replace(t, final=True) if t is term else t for t in encoder.terms)
     elif final or sample.count >= refit_at(settings):

@@ -4,11 +4,11 @@ So a stored value is marked with the revision that it was written under, and is 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from linucb.data.events import Events
 from linucb.errors import LinUCBError
-from linucb.features.changes import moved, sources
+from linucb.features.changes import reencoded
 from linucb.features.settings import Settings
 from linucb.model.snapshot import Snapshot
 
@@ -32,8 +32,7 @@ class Revisions:
         events = Events.from_bytes(data)
         if old is None:
             return events
-        places = sources(old.encoder, self.settings[self.current].encoder)
-        return replace(events, contexts=moved(events.contexts, places))
+        return reencoded(events, old.encoder, self.settings[self.current].encoder)
 
     def snapshot(self, stored: bytes) -> Snapshot:
         old, data = self._unmarked(stored)

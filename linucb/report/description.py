@@ -4,6 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from linucb.data.times import END_OF_TIME, NO_TIME, format_duration, format_time
+from linucb.features.columns import UNUSED
+from linucb.features.settings import Settings
 from linucb.model.model import Model
 
 
@@ -16,7 +18,9 @@ def facts_of(model: Model) -> dict[str, Any]:
     return {
         "format": model.format,
         "events": model.events,
-        "ridge": settings.ridge,
+        "ridge": settings.given_ridge,
+        "prior": settings.prior and settings.prior.to_json(),
+        "encoding": columns_of(settings),
         "half_life": settings.half_life and format_duration(settings.half_life),
         "arm_ttl": settings.arm_ttl and format_duration(settings.arm_ttl),
         "newest": time_or_none(model.newest),
@@ -55,3 +59,23 @@ def describe(model: Model, *, matrices: bool = True) -> dict[str, Any]:
     if model.shared:
         described |= {"shared_features": settings.shared_names, "beta": model.shared.beta.tolist()}
     return described
+
+
+def columns_of(settings: Settings) -> list[dict[str, Any]]:
+    """What an automatic model has made of each column, and why."""
+    term = settings.encoder.fitted
+    sides = {"visitor": term.columns if term else (), "item": getattr(term, "item_columns", ())}
+    return [
+        {"column": column.name, "of": side, "kind": column.kind, "description": column.description}
+        for side, columns in sides.items()
+        for column in columns
+    ]
+
+
+def described_columns(settings: Settings) -> list[str]:
+    """The same in lines, the unused ones first."""
+    columns = sorted(columns_of(settings), key=lambda column: column["kind"] != UNUSED)
+    lines = [
+        f"{'item ' * (c['of'] == 'item')}column {c['column'][:60]!r}: {c['description']}" for c in columns
+    ]
+    return lines[:60] + [f"and {len(lines) - 60:,} more columns; see `linucb inspect`"] * (len(lines) > 60)

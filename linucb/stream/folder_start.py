@@ -11,6 +11,7 @@ from linucb.features.changes import carries_over, dropped_features
 from linucb.features.settings import Settings
 from linucb.features.statistics import Statistics, completed
 from linucb.io import files
+from linucb.io.catalogue import CatalogueFile
 from linucb.io.formats.table import Table
 from linucb.io.kinds import EventKind
 from linucb.io.options import Reading, Training
@@ -18,11 +19,13 @@ from linucb.io.parsing.parser import respelled
 from linucb.io.parsing.resumed import changes
 from linucb.io.parsing.schema import NeedsRecords, check_named, infer_settings
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader
+from linucb.io.sampling import LogSample, fitted_to
 from linucb.io.store import ModelStore
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
 from linucb.model.model import Model
 from linucb.model.revisions import Revisions
+from linucb.report.description import described_columns
 from linucb.stream.checkpoint import Checkpoint, state_folder
 from linucb.stream.inbox import input_files
 from linucb.stream.loop import Controls
@@ -61,6 +64,23 @@ class FolderStart:
         source = start.file or state_folder(self.store.path)
         self.controls.tell(f"going on from {source}, with {start.model.events:,} events learned")
         return self._changed(start.model, self._with_new_categories(settings))
+
+    def refitted(self, model: Model, catalogue: CatalogueFile | None) -> Model:
+        """An automatic model, with its encoding fitted to the records that there are by now."""
+        if not model.settings.encoder.is_provisional:
+            return model
+        paths, kind = (
+            sorted(input_files(self.folders[EVENTS], self.reading)),
+            EventKind(REWARDS in self.folders, catalogue=catalogue),
+        )
+        rewards = (
+            sorted(input_files(self.folders[REWARDS], self.reading.for_rewards())) if kind.joining else []
+        )
+        waiting = list(OpenJoins(self.checkpoint.bags, JoinRules(1)).decisions())
+        model = fitted_to(model, LogSample(paths, kind, self.reading, rewards), waiting)
+        for line in () if model.settings.encoder.is_provisional else described_columns(model.settings):
+            self.controls.tell(line)
+        return model
 
     def _settings_after(self, start: StartingModel) -> Settings | None:
         """None where other features are asked for after a first start that came to nothing."""

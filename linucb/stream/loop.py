@@ -11,11 +11,13 @@ import watchfiles
 
 from linucb.data.tally import Rejected, Tally, check_ids_match
 from linucb.data.times import END_OF_TIME, NO_TIME, now
+from linucb.features.terms.automatic import FINAL_SAMPLE
 from linucb.io.parsing.decisions import DecisionBlock
 from linucb.io.reader import REQUESTS, Parsed
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
 from linucb.model.model import newest_snapshots
+from linucb.model.refitting import refit_at
 from linucb.model.snapshot import Snapshot
 from linucb.stream.checkpoint import Checkpoint
 from linucb.stream.inbox import Inbox
@@ -99,12 +101,22 @@ class Loop:
         self._rescan_at = 0.0
         self.results: list[Any] = []
         self.watermark: int = self.checkpoint.fact("clock", NO_TIME)
-        self.paused = False  # whether it ended to let a command change the model
+        self.paused = False  # whether it ended to let a command change the model, or for a new encoding
+        # A start takes about a second, so it is made for every second fit that `Bandit` would make.
+        self._refit_at = max(
+            min(2 * refit_at(self.publisher.settings) - 1, FINAL_SAMPLE), self._records() * 9 // 8 + 1
+        )
 
     def status(self, *, idle: bool = False) -> Status:
         backlog, age = sum(i.backlog for i in self.inboxes), time.monotonic() - self.publisher.written_at
         return Status(
             self._tally, backlog, self._open_joins(), len(self.publisher.arms), age, idle, self.watermark
+        )
+
+    def _records(self) -> int:
+        provisional = self.publisher.settings.encoder.is_provisional
+        return (
+            self._open_joins() + sum(arm.count for arm in self.publisher.arms.values()) if provisional else 0
         )
 
     def _open_joins(self) -> int:
@@ -134,7 +146,7 @@ class Loop:
             idle = not working and not any(inbox.unexamined for inbox in self.inboxes)
             self.controls.on_status(self.status(idle=idle))
             self.controls.stop.wait(_IDLE_SECONDS if idle else 0)
-            if self.asked_to_pause():
+            if self.asked_to_pause() or (working and self._records() >= self._refit_at):
                 self.paused = True
                 break
         self._outage.note()

@@ -20,6 +20,7 @@ from linucb.model.gauge import Gauge
 from linucb.model.guard import Guard
 from linucb.model.model import Model
 from linucb.model.ranges import Ranges
+from linucb.model.refitting import with_learned_prior
 from linucb.model.snapshot import Snapshot
 from linucb.stream.checkpoint import Checkpoint
 from linucb.stream.start import StartingModel
@@ -140,6 +141,11 @@ class Publisher:
         """Write the model file if it is due. Call only when the checkpoint holds a finished micro-batch."""
         if not self._changed or not (now or time.monotonic() >= self.written_at + self._interval):
             return
+        if self.settings.prior:
+            prior = with_learned_prior(Model(self.settings, self.arms.values())).settings.prior
+            if prior != self.settings.prior:
+                self.settings = replace(self.settings, prior=prior)
+                self._checkpoint.set_fact("settings", self.settings.to_json())
         while not self._write(data := model_file.to_bytes(self.model())):
             pass
         if copy := self.store.history.keep_hourly(data, self._keep):

@@ -65,7 +65,8 @@ def stream(
         status = loop.status() if loop else status
         if not (loop and loop.paused):
             return status
-        controls.tell("pausing while another command changes the model")
+        if is_taken_over(model_path):
+            controls.tell("pausing while another command changes the model")
 
 
 def _run(options: StreamOptions, controls: Controls, empty: Callable[[], Model] | None) -> Loop | None:
@@ -88,6 +89,8 @@ def _run(options: StreamOptions, controls: Controls, empty: Callable[[], Model] 
         )
         if (model := start.first_model(options.resume, empty)) is None:
             return None
+        if model.settings.encoder.is_provisional:
+            model = start.refitted(model, open_inputs(options, model.settings)[1])
         outbox = Outbox(checkpoint, output, rejected)
         start.carry_joins_over(model.settings, outbox)
         readers, catalogue = open_inputs(options, model.settings)

@@ -6,6 +6,7 @@ from linucb.features.changes import dropped_features
 from linucb.io.parsing.resumed import changes
 from linucb.io.store import ModelStore
 from linucb.model.gauge import Gauge
+from linucb.report.description import described_columns
 from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import say
 from pipeline.jobs.batch import BatchJob
@@ -40,6 +41,7 @@ class LearningJob(BatchJob):
             resume=options.resume,
             decisions=options.is_joining,
             with_ids=options.dedup,
+            rewards=options.rewards or (),
         )
         self._resumed = self._read.resumed
         self.settings = self._read.settings
@@ -52,6 +54,8 @@ class LearningJob(BatchJob):
         if self._read.visitor is not None:
             fields = ", ".join(f"{name!r:.40}" for name in self._read.visitor[:20]) or "none"
             say(f"the visitor's features are {fields}; --features chooses among them")
+        for line in described_columns(self.settings):
+            say(line)
         return log
 
     def join_rewards(self, log: EventLog) -> Joined:

@@ -115,6 +115,14 @@ def typed_records(
     ]
 
 
+def typed_cell(table: Table, reading: Reading, text: str | None) -> Any:
+    """One cell of text, as in `typed_records`."""
+    kind = format_of(table.file, reading.format)
+    if text is None or kind not in ("csv", "parquet", "avro"):
+        return text
+    return _typed(text, ("," if table.decimal_comma else reading.decimal) if kind == "csv" else None)
+
+
 def _typed(text: str, decimal: str | None) -> Any:
     if text.startswith(("[", "{")):
         with suppress(BadRecord):

@@ -1,21 +1,26 @@
 """From a table's feature columns and candidates to encoded contexts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.arrays import Bools, Floats, Ints, Texts
+from linucb.data.events import RECORD
 from linucb.data.fields import PER_CANDIDATE
-from linucb.data.values import as_candidate_vectors, as_candidates
+from linucb.data.limits import MAX_MAGNITUDE
+from linucb.data.values import Features, as_candidate_vectors, as_candidates, plain_name
 from linucb.errors import BadRecord
+from linucb.features.cells import Cells, Coded, flatten
+from linucb.features.fitting import by_column
 from linucb.features.records import Record, RecordEncoder, record_encoder
-from linucb.io.parsing.cells import listed, typed_records
+from linucb.io.parsing.cells import listed, typed_cell, typed_records
 from linucb.io.parsing.columns import Columns
 
 _T = TypeVar("_T")
+_PLAIN_NUMBER = r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?0?[0-9])?)?$"
 Lists = list[list[str] | None]
 
 
@@ -36,6 +41,48 @@ class Contexts(Columns):
         self.counts["unseen_categories"] += int(((places == -1) & self.live).sum())
         rows = np.flatnonzero(places >= 0)
         out[places[rows], rows] = 1.0
+
+    def cells(self) -> dict[str, Floats | Coded]:
+        found: dict[str, Floats | Coded] = {}
+        roles = {self.field(name) for name in self.reading.named_columns}
+        for name, column in self.reader.visitor_fields(self.table.request_columns).items():
+            if column not in roles:
+                found |= self._cells(name, column)
+        return found
+
+    def _cells(self, name: str, column: str) -> Mapping[str, Floats | Coded]:
+        """A column of objects or of lists of numbers gives several."""
+        series, rows = self._series(column), np.arange(len(self.table))
+        if series.dtype.is_numeric():
+            numbers = series.cast(pl.Float64).to_numpy()
+            return {plain_name(name): np.where(np.abs(numbers) <= MAX_MAGNITUDE, numbers, np.nan)}
+        if series.dtype == pl.String and not self._is_mixed(column):
+            is_plain = series.str.contains(_PLAIN_NUMBER).all() and self.reading.decimal == "."
+            if is_plain and series.null_count() < len(series):
+                return {plain_name(name): series.cast(pl.Float64, strict=False).to_numpy()}
+            values, rows = coded(series)
+            values = [typed_cell(self.table, self.reading, value) for value in [*values, None]]
+        else:
+            values = self.table.values(column, rows)
+        flat: list[Cells] = []
+        for place, value in enumerate(values):
+            try:
+                flat.append(flatten({name: value}))
+            except BadRecord as fault:
+                flat.append({})
+                self.reject(rows == place, fault.reason, str(fault))
+        return {leaf: Coded(own.values, own.codes[rows]) for leaf, own in by_column(flat).items()}
+
+    def early_records(self, arms: pl.Series, items: Mapping[str, Features]) -> dict[str, Texts]:
+        """The events' notes."""
+        if not self.encoder.is_provisional:
+            return {}
+        names, records = arms.to_list(), np.full(len(arms), "", object)
+        for row, text in self.each_record(
+            lambda i, record: self.reader.early_record(record, names[i], items.get(names[i]))
+        ):
+            records[row] = text
+        return {RECORD: records}
 
     def candidates(self, wanted: Bools | bool = True) -> Lists | None:
         """For each `wanted` row its list, or None for any arm."""

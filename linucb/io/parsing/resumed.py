@@ -13,6 +13,7 @@ from linucb.features.changes import added, dropped_features, moved, sources
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
 from linucb.features.term import Term
+from linucb.features.terms.automatic import Fitted
 from linucb.features.terms.categories import HashedField
 from linucb.features.terms.constants import Intercept
 from linucb.features.terms.cross import Cross
@@ -33,12 +34,12 @@ def resumed_settings(
     cross, dropped = old.encoder.cross, set(map(plain_name, training.drop_features))
     _same("--shared-only", training.shared_only, bool(cross))
     _same("--hash-dimension", training.hash_dimension, cross and cross.dimension)
-    terms = (
-        [_crossed(training, cross), *old.encoder.terms[1:]]
-        if cross
-        else _named(training, reading, sample, old)
-    )
-    encoder = _without(old.encoder, terms, dropped)
+    if old.encoder.fitted:
+        encoder = _automatic(training, old.encoder)
+    elif cross:
+        encoder = _without(old.encoder, [_crossed(training, cross), *old.encoder.terms[1:]], dropped)
+    else:
+        encoder = _without(old.encoder, _named(training, reading, sample, old), dropped)
     if not (encoder.own or encoder.categories):
         raise UsageError("cannot resume: that would drop every feature of the model")
     items = _extended_items(training, reading, old) if training.extend_items else old.items
@@ -46,9 +47,8 @@ def resumed_settings(
         old,
         encoder=encoder,
         items=items and _items_without(items, dropped),
-        ridge=old.ridge if training.ridge is None else float(training.ridge),
         arm_ttl=old.arm_ttl if training.arm_ttl is None else as_duration(training.arm_ttl),
-    )
+    ).with_ridge(training.ridge)
 
 
 def changes(old: Settings, new: Settings, training: Training) -> list[str]:
@@ -64,12 +64,15 @@ def changes(old: Settings, new: Settings, training: Training) -> list[str]:
     known = {*map(plain_name, [*before, *old.item_encoder.columns])}
     if unknown := [name for name in training.drop_features if plain_name(name) not in known]:
         notices.append(f"warning: the model has no {_some(unknown)} to drop")
-    if old.ridge != new.ridge:
-        notices.append(f"changing the ridge from {old.ridge:g} to {new.ridge:g}")
+    if old.given_ridge != new.given_ridge:
+        was, now = ("auto" if s.prior else f"{s.ridge:g}" for s in (old, new))
+        notices.append(f"changing the ridge from {was} to {now}")
     return notices
 
 
 def _columns(settings: Settings) -> list[str]:
+    if settings.encoder.fitted:
+        return []
     cross = settings.encoder.cross
     return [*(name for name, _, _ in settings.encoder.features), *(cross.visitor if cross else ())]
 
@@ -85,6 +88,16 @@ def _inexact(change: str) -> UsageError:
 def _same(what: str, given: Any, remembered: Any, advice: str = "") -> None:
     if given and given != remembered:
         raise _inexact(f"the model's {what} is {remembered or 'none'}, and this run's is {given}{advice}")
+
+
+def _automatic(training: Training, old: Encoder) -> Encoder:
+    """Its columns are mixed into features that they share, so none can be taken out."""
+    (term,) = old.of_kind(Fitted)
+    if asked_terms(training) or training.drop_features or training.dimension:
+        raise _inexact("the model's encoding is automatic, so its terms cannot be named or dropped")
+    _same("--use", list(map(plain_name, training.use)), list(term.use))
+    _same("--ignore", list(map(plain_name, training.ignore)), list(term.ignore))
+    return old
 
 
 def _crossed(training: Training, old: Cross) -> Cross:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from linucb.data.times import as_duration
 from linucb.errors import UsageError
 from linucb.features.encoder import Encoder
+from linucb.features.fitting import unfitted
 from linucb.features.settings import Settings
 from linucb.io.formats.table import Table
 from linucb.io.options import Reading, Training
@@ -14,7 +15,7 @@ from linucb.io.parsing.items import catalogue_items, read_items
 from linucb.io.parsing.resumed import resumed_settings
 from linucb.io.parsing.shown import as_shown, longest_page
 from linucb.io.parsing.terms import NeedsRecords as NeedsRecords
-from linucb.io.parsing.terms import new_encoder
+from linucb.io.parsing.terms import is_automatic, new_encoder
 
 
 def infer_settings(
@@ -25,8 +26,13 @@ def infer_settings(
     if resumed is None:
         half_life = None if training.half_life is None else as_duration(training.half_life)
         arm_ttl = None if training.arm_ttl is None else as_duration(training.arm_ttl)
-        ridge = 1.0 if training.ridge is None else float(training.ridge)
-        settings = Settings(new_encoder(training, reading, sample), ridge, half_life, arm_ttl)
+        encoder = (
+            _unfitted(training, reading, sample)
+            if is_automatic(training, sample)
+            else new_encoder(training, reading, sample)
+        )
+        ridge = "auto" if training.ridge is None and (encoder.fitted or encoder.cross) else training.ridge
+        settings = Settings(encoder, 1.0, half_life, arm_ttl).with_ridge(ridge)
     else:
         settings = resumed_settings(training, reading, sample, resumed)
     if training.missing:
@@ -43,7 +49,20 @@ def infer_settings(
     )
 
 
+def _unfitted(training: Training, reading: Reading, sample: Sequence[Table]) -> Encoder:
+    """Shared-only where items have features, or are very many."""
+    items = (
+        catalogue_items(training.catalogue, Settings(columns=reading.named_columns), reading)
+        if training.catalogue
+        else None
+    )
+    shared = training.shared_only or any(table.with_objects("candidates") for table in sample)
+    return unfitted(training.use, training.ignore, items, shared, training.hash_dimension)
+
+
 def _filling(encoder: Encoder, missing: str, has_records: bool) -> Encoder:
+    if encoder.fitted:  # which takes any gap
+        return encoder
     if encoder.cross:
         if missing == "mean":
             raise UsageError("a shared-only model takes a missing number for zero, and has no --missing mean")

@@ -29,7 +29,22 @@ class NeedsRecords(UsageError):
     """The options leave the features open, and there is no record to take them from."""
 
 
+def is_automatic(training: Training, sample: Sequence[Table]) -> bool:
+    """Whether no option and no `context` says what the features are."""
+    named = asked_terms(training) or training.arm_categorical or training.arm_features
+    if named or training.dimension or training.shared_dimension or training.intercept:
+        return False
+    if training.shared_only:
+        return training.ridge in (None, "auto") and not training.standardize
+    return not any(table.find(name) for table in sample for name in ("context", "candidate_contexts"))
+
+
 def new_encoder(training: Training, reading: Reading, sample: Sequence[Table]) -> Encoder:
+    """Of terms that are named by hand."""
+    if training.use or training.ignore:
+        raise UsageError(
+            "--use and --ignore pick an automatic model's columns, so they go without named terms"
+        )
     if training.shared_only or _only_items_have_features(training, sample):
         return Encoder([cross_term(training)])
     terms = named_terms(training, reading, sample)

@@ -91,8 +91,7 @@ class Bandit:
             )
         if (
             not isinstance(dimension or 1, Integral)
-            or dimension is not None
-            and dimension < 1
+            or (dimension is not None and dimension < 1)
             or shared_dimension < 0
         ):
             raise UsageError(f"a context needs 1 or more numbers, not {dimension!r}")

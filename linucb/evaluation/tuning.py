@@ -21,6 +21,7 @@ from linucb.evaluation.forward import greedy_weights, period_starts, predictions
 from linucb.evaluation.intervals import Estimate, Moments, ratio_interval
 from linucb.evaluation.replay import replay, uniform_rows
 from linucb.evaluation.verdict import BETTER, CANNOT_TELL, WORSE, side
+from linucb.features.settings import Settings
 from linucb.policy.policy import Alpha, LinUCB
 
 MIN_EVENTS = 100
@@ -83,7 +84,9 @@ class Tuner:
         self._half_lives = _half_lives(log)
         alphas = [_round(spreads * rewards.std()) for spreads in _ALPHAS]
         self._alphas: list[Alpha] = ["auto", *sorted([1.0, *(a for a in alphas if not 0.7 < a < 1.4)])]
-        fits = len({*self._half_lives, log.settings.half_life}) + len({*_RIDGES, log.settings.ridge}) - 1
+        fits = (
+            len({*self._half_lives, log.settings.half_life}) + len({*_RIDGES, log.settings.given_ridge}) - 1
+        )
         self.steps = fits + len(self._features) + 1 + _COURSES * len(self._alphas)
 
     def run(self, progress: Callable[[str], object] = lambda _: None) -> Tuning:
@@ -91,10 +94,11 @@ class Tuner:
         self._progress = progress
         self._errors = self._errors_of(self._log)
         progress("the settings given")
-        half_life = self._search("half_life", self._half_lives)
+        settings = self._log.settings
+        half_life = self._search("half-life", settings.half_life, self._half_lives, _with_half_life)
         if not self._half_lives:
             half_life = half_life._replace(obstacle="not every event has a timestamp, or all have the same")
-        ridge = self._search("ridge", _RIDGES)
+        ridge = self._search("ridge", settings.given_ridge, _RIDGES, Settings.with_ridge)
         leave_out, fixed = self._search_features()
         gain, notices = self._reward_gain(), []
         progress("the choices")
@@ -116,18 +120,20 @@ class Tuner:
         gain = self._gain(self._errors - errors, among)
         return Candidate(value, float(np.average(errors, weights=self._weights)), gain, side(gain))
 
-    def _search(self, name: str, values: Iterable[Any]) -> Search:
+    def _search(
+        self, name: str, start: Any, values: Iterable[Any], change: Callable[[Settings, Any], Settings]
+    ) -> Search:
         def changed(value: Any) -> ChoiceLog:
-            return replace(self._log, settings=replace(self._log.settings, **{name: value}))
+            return replace(self._log, settings=change(self._log.settings, value))
 
-        start = getattr(self._log.settings, name)
         errors = {start: self._errors}
         for value in values:
             if value not in errors:
                 errors[value] = self._errors_of(changed(value))
-                self._progress(name.replace("_", "-"))
+                self._progress(name)
         among = max(1, len(errors) - 1)
-        candidates = [self._candidate(v, errors[v], among) for v in sorted(errors, key=lambda v: v or np.inf)]
+        ordered = sorted(errors, key=lambda value: np.inf if value in (None, "auto") else value)
+        candidates = [self._candidate(value, errors[value], among) for value in ordered]
         chosen = _best(candidates, start)
         rivals = [
             value
@@ -208,6 +214,10 @@ class Tuner:
         best = self._alphas.index(chosen := _best(candidates, "auto"))
         rivals = [a for i, a in enumerate(self._alphas) if i != best and side(gain(best, i)) != BETTER]
         return Search("auto", candidates, chosen, rivals)
+
+
+def _with_half_life(settings: Settings, half_life: int | None) -> Settings:
+    return replace(settings, half_life=half_life)
 
 
 def _best(candidates: list[Candidate], start: Any) -> Any:

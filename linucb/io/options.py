@@ -175,7 +175,7 @@ class Reading:
         )
 
 
-_ridge = checked(
+ridge_or_auto = checked(
     "a number above 0, or auto",
     lambda text: text if text == "auto" else float(text),
     lambda value: value == "auto" or 0 < value < float("inf"),
@@ -211,7 +211,7 @@ class Training:
     dimension: int | None = _learning("the length of `context`, if no record can be looked at", "N", count)
     shared_dimension: int | None = _learning("the same for `shared_context`", "N", count)
     ridge: float | str | None = _learning(
-        "the ridge λ, or auto to learn the prior (auto; 1 for named terms)", "L", _ridge
+        "the ridge λ, or auto to learn the prior (auto; 1 for named terms)", "L", ridge_or_auto
     )
     half_life: Duration | None = _learning("halve an event's weight at this age", "DURATION", duration)
     arm_ttl: Duration | None = _learning("drop an arm with no event for this long", "DURATION", duration)

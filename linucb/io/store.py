@@ -13,12 +13,13 @@ from typing import Any
 
 from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
+from linucb.features.settings import Settings
 from linucb.io import atomic, listing, storage
 from linucb.io.storage import Watch, digest_of
 from linucb.model.model import Model
 
 _log = logging.getLogger("linucb")
-_RETIRED_SECONDS = 5.0  # between looks at the retired arms in an object store
+_HEADER_SECONDS = 5.0  # between looks at the retired arms in an object store
 
 # A kept model is named for the time when it was kept, and marked once a rollback has passed over it.
 _KEPT_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d(\d{4}\.\d{6})?(\.undone)?\.avro")
@@ -38,8 +39,8 @@ class ModelStore:
         self.missing = False  # whether that was for want of a file
         self._watch = Watch(self.path, interval)
         self._known = ""  # the digest of what was last loaded or saved
-        self._retired: tuple[str, ...] | None = None
-        self._retired_watch = Watch(self.path, 0 if storage.is_local(self.path) else _RETIRED_SECONDS)
+        self._followed: Settings | None = None
+        self._header_watch = Watch(self.path, 0 if storage.is_local(self.path) else _HEADER_SECONDS)
 
     def exists(self) -> bool:
         return storage.exists(self.path)
@@ -122,12 +123,16 @@ class ModelStore:
         storage.replace(self.path, data, expected)
         self._known = digest_of(data)
 
-    def retired(self, default: tuple[str, ...] = (), *, fresh: bool = False) -> tuple[str, ...]:
-        """The file's retired arms, cheaply enough for each request. The `default` stands until it is read."""
+    def followed(self, *, fresh: bool = False) -> Settings | None:
+        """The file's settings, cheaply enough for each request. None until they have been read."""
         with suppress(LinUCBError):
-            if fresh or (self._retired_watch.due() and self._retired_watch.changed()):
-                self._retired = self.header().settings.retired
-        return default if self._retired is None else self._retired
+            if fresh or (self._header_watch.due() and self._header_watch.changed()):
+                self._followed = self.header().settings
+        return self._followed
+
+    def retired(self, default: tuple[str, ...] = (), *, fresh: bool = False) -> tuple[str, ...]:
+        settings = self.followed(fresh=fresh)
+        return settings.retired if settings else default
 
     def set_retired(self, change: Callable[[set[str]], Iterable[str]]) -> tuple[str, ...]:
         """Change the file's retired arms and nothing else in it, though a stream may be writing it."""

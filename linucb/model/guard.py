@@ -15,7 +15,7 @@ from linucb.data.events import Events
 from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME, SECOND
 from linucb.errors import LinUCBError
-from linucb.features.changes import moved, sources
+from linucb.features.changes import reencoded
 from linucb.features.encoder import Encoder
 from linucb.model.gauge import Gauge, outside
 from linucb.model.ranges import (
@@ -197,8 +197,7 @@ class Guard:
         self.due: int = state.get("due", END_OF_TIME)
         if "held" in state:
             held = Events.from_bytes(b64decode(state["held"]))
-            places = sources(Encoder.of(**state["layout"]), encoder)
-            self._held = replace(held, contexts=moved(held.contexts, places))
+            self._held = reencoded(held, Encoder.of(**state["layout"]), encoder)
 
     def to_json(self) -> dict[str, Any]:
         state = {"ranges": self.ranges.to_json(), "runs": self._runs, "due": self.due}

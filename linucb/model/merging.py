@@ -18,15 +18,16 @@ from linucb.model.learner import learner_of
 from linucb.model.memory import check_memory
 from linucb.model.model import Model, check_arm_count
 from linucb.model.ranges import NO_RANGES
+from linucb.model.refitting import with_learned_prior
 from linucb.model.snapshot import Snapshot
 
 
-def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Model, list[str]]:
+def merged(models: Mapping[str, Model], ridge: float | str | None = None) -> tuple[Model, list[str]]:
     """The model of all their events, by the models' names, and warnings where they may share some."""
     (first, model), *others = models.items()
-    settings, warnings = replace(model.settings, ridge=ridge or model.settings.ridge), []
+    settings, warnings = model.settings.with_ridge(ridge), []
     for name, other in others:
-        _check_fit((first, name), settings, replace(other.settings, ridge=ridge or other.settings.ridge))
+        _check_fit((first, name), settings, other.settings.with_ridge(ridge))
         settings = _joined(settings, other.settings, name)
     for (one, left), (two, right) in combinations(models.items(), 2):
         warnings += _overlap(f"{one} and {two}", left, right)
@@ -46,7 +47,7 @@ def merged(models: Mapping[str, Model], ridge: float | None = None) -> tuple[Mod
     ranges = sum(map(Gauge(settings.encoder).first_ranges, alike), NO_RANGES)
     total = Model(settings, arms.values(), inputs, carried.to_text(), ranges=ranges)
     check_arm_count(len(total.arms))
-    return total, warnings
+    return with_learned_prior(total), warnings
 
 
 def _traits(settings: Settings) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def _traits(settings: Settings) -> dict[str, Any]:
         if not isinstance(term, Positions):
             by_option.setdefault(term.option, []).append(term.summary)
     return {option: ", ".join(sorted(terms)) for option, terms in by_option.items()} | {
-        "ridge": settings.ridge,
+        "ridge": settings.given_ridge,
         "half-life": settings.half_life and format_duration(settings.half_life),
         "--arm-ttl": settings.arm_ttl and format_duration(settings.arm_ttl),
         "scaling": encoder.scaling,
@@ -75,6 +76,11 @@ _ADVICE = {
 
 
 def _check_fit(names: tuple[str, str], left: Settings, right: Settings) -> None:
+    if left.encoder.fitted and right.encoder.fitted and left.encoder.fitted != right.encoder.fitted:
+        raise UsageError(
+            f"{names[0]} and {names[1]} do not fit: each has an encoding that was fitted to its own log. "
+            "Train one model on both logs, or name the terms with --features and --categorical"
+        )
     ours, theirs = _traits(left), _traits(right)
     for what in ours | theirs:
         if (own := ours.get(what)) != theirs.get(what):

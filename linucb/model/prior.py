@@ -9,7 +9,6 @@ from linucb.features.settings import CONSTANT, Prior, Settings
 from linucb.model.ledger import Ledger
 
 _ROUNDS = 5
-_LO = 0.0
 _MOST_NUMBERS = 2**20  # of the ledgers that it looks at; more arms would add nothing
 _LEAST_NOISE = 0.05  # of the rewards' variance: a model that has made no mistake yet may still make one
 _DOUBT = 2.0  # how many well-determined coefficients the first guess at a variance counts for
@@ -71,7 +70,7 @@ def _posterior(
         thetas[arm], pulls[arm] = np.array([gram[:own, -1], precisions * constant]) @ root.T @ root
     determined = np.maximum(1 - precisions * diagonals, 0.0).sum(axis=0)
     centre = float(thetas.sum(axis=0) @ constant / max(determined @ constant, 1e-300))
-    centre = float(np.clip(centre, *sorted([mean * _LO, mean * 2])))
+    centre = float(np.clip(centre, *sorted([0.0, mean * 2])))
     thetas += centre * pulls
     fits = np.column_stack([thetas, -np.ones(len(grams))])
     residual = max(0.0, float((fits[:, None] @ grams @ fits[:, :, None]).sum()))

@@ -64,7 +64,7 @@ def _less(arm: str, whole: Ledger, part: Ledger, settings: Settings) -> Ledger:
     rest = np.sqrt(np.maximum(left, 0))[:, None] * directions.T @ upper
     if np.abs(upper.T @ upper - taken.T @ taken - rest.T @ rest).max() > _ROUNDING:
         raise _inexact(arm, "the model did not learn those events as the log has them")
-    squares = np.square(rest).sum(axis=0) + settings.ridge / np.square(sizes)
+    squares = np.square(rest).sum(axis=0) + settings.penalty.precisions.min() / np.square(sizes)
     if (squares * _CANCELLATION < 1).any():
         raise _inexact(arm, "those events are so much larger than the rest that rounding has swallowed it")
     return replace(

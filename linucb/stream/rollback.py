@@ -66,7 +66,7 @@ def _mark(path: str) -> object:
     return (
         settings.encoder,
         settings.items,
-        settings.ridge,
+        settings.given_ridge,
         facts["events"],
         facts["newest"],
         facts.get("carried"),

@@ -77,8 +77,7 @@ class ServedStream:
             return Model(infer_settings(options.training, options.reading, []))
         except NeedsRecords as error:
             raise UsageError(
-                f"there is no {options.model} yet, so say what its features are: numbers in --features, text "
-                "in --hashed, a `context` of --dimension numbers, or --shared-only for all that is sent"
+                f"there is no {options.model} yet, and no record to tell what these options mean: {error}"
             ) from error
 
     def _after_round(self, status: Status) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from linucb.errors import UsageError
-from linucb.options import REQUIRED, argument, option, positive, switch
+from linucb.io.options import ridge_or_auto
+from linucb.options import REQUIRED, argument, option, switch
 from pipeline.options.base import JoinOptions, Options, more_inputs
 
 
@@ -73,4 +74,4 @@ class ForgetOptions(JoinOptions):
 class MergeOptions(Options):
     models: list[str] = argument("model files, trained on separate logs", "MODELS", several=True)
     model: str = option("the model file to write", "FILE", default=REQUIRED, flags=["--model", "--output"])
-    ridge: float | None = option("the ridge λ (that of the models)", "L", positive)
+    ridge: float | str | None = option("the ridge λ, or auto (that of the models)", "L", ridge_or_auto)

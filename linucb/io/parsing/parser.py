@@ -166,7 +166,10 @@ class Parser(Contexts):
             lower = np.flatnonzero((slots > 0) & self.live)
             contexts[lower, self.encoder.position(slots[lower])] = 1.0
         sources = self.table.sources(np.arange(len(times))) if joining else None
-        return Events(names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots)
+        notes = self.early_records(arms, items)
+        return Events(
+            names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots, notes
+        )
 
     def _count_odd_arms(self, arms: list[str], codes: Ints) -> None:
         words = [code for code, arm in enumerate(arms) if arm.lower() in _ODD_ARMS]

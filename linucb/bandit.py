@@ -448,7 +448,8 @@ class Bandit:
         columns: list[Any] = [c if hasattr(c, "dtype") else listed(c) for c in (arms, rewards, weights)]
         arms, rewards, weights = columns
         with self._lock:
-            online, reader, slots, early, model = state.online, state.reader, 1, [], None
+            online, reader = state.online, state.reader
+            slots, early, model = 1, list[str](), None
             rows = Rows(reader, contexts, shared_contexts)
             if state.is_provisional:
                 model = self._fitted_to(state, Events.of(arms, np.empty((len(rows), 0)), rewards), rows)

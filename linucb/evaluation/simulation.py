@@ -39,10 +39,15 @@ def generator(seed: int, stream: int) -> np.random.Generator:
 
 
 def linear_world(
-    arms: int, dimension: int, noise: float, ridge: float, rounds: int, random: np.random.Generator
+    arms: int,
+    dimension: int,
+    noise: float,
+    ridge: float | str | None,
+    rounds: int,
+    random: np.random.Generator,
 ) -> World:
     """With more rounds, the same generator gives the same world and the same first rounds."""
-    settings = Settings(Encoder.of(context=dimension), ridge)
+    settings = Settings(Encoder.of(context=dimension)).with_ridge(ridge)
     for_thetas, for_contexts, for_noise = random.spawn(3)
     thetas = for_thetas.normal(scale=THETA_SPREAD, size=(arms, dimension))
     contexts = for_contexts.normal(size=(rounds, dimension))

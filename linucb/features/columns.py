@@ -20,11 +20,14 @@ NUMBER, CATEGORY, TAGS, UNUSED = "number", "category", "tags", "unused"
 _WHO = (
     "user|visitor|customer|client|member|account|session|visit|request|event|order|transaction|cookie|trace"
 )
+_PERSON = r"e?_?mail(_?address)?|ip(_?address)?|phone(_?number)?|(first|last|full|user)_?name|password"
+_MOMENT = r"timestamp|ts|datetime|(created|updated|logged|received|sent)_?(at|on|time)?|\w+_at"
+_OUTCOME = r"(is_|was_)?(clicked|converted|purchased|bought)|clicks?|rewards?|revenue|dwell\w*"
 _RULES = {
     "it is an id": rf"id|u?uid|guid|({_WHO}|device|anonymous|message|reward|impression)_?(id|uuid|key|token)",
-    "it names a person": r"e?_?mail(_?address)?|ip(_?address)?|phone(_?number)?|(first|last|full|user)_?name|password",
-    "it is a clock time": r"timestamp|ts|datetime|(created|updated|logged|received|sent)_?(at|on|time)?|\w+_at",
-    "it is known only after the outcome": r"(is_|was_)?(clicked|converted|purchased|bought)|clicks?|rewards?|revenue|dwell\w*",
+    "it names a person": _PERSON,
+    "it is a clock time": _MOMENT,
+    "it is known only after the outcome": _OUTCOME,
 }
 _LAST_WORD = {why: re.compile(rf"(.*\.)?({rule})") for why, rule in _RULES.items()}
 _CODE = re.compile(r"(.*[_.])?(id|zip|postcode|code|sku)")  # its numbers are names
@@ -52,9 +55,8 @@ class Column:
     def of(cls, stored: Any) -> Self:
         if isinstance(stored, cls):
             return stored
-        return cls(
-            **{key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
-        )
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        return cls(**fields)
 
     def number(self, cell: Any) -> float:
         """NaN for a cell that is no number, or is in another unit."""
@@ -115,7 +117,7 @@ def _why_not_by_name(name: str) -> str:
 
 
 def study(name: str, cells: Floats | Coded, picking: Picking, rewards: Floats | None = None) -> Column:
-    """The result does not depend on the order of the rows. With `rewards`, a column that leaks them is found."""
+    """The order of the rows does not matter. With `rewards`, a column that leaks them is found."""
     if why := picking.why_not(name):
         return Column(name, UNUSED, why)
     coded = cells if isinstance(cells, Coded) else _coded(cells)

@@ -92,7 +92,7 @@ def needs_a_sample(model: Model) -> bool:
 def fitted_to(
     model: Model, sample: LogSample, waiting: Sequence[Events] = (), *, final: bool = False
 ) -> Model:
-    """With the encoding that the sample calls for, or else its own early events and those `waiting` in a join."""
+    """Fitted to the sample, or else to its own early events and those `waiting` in a join."""
     if not model.settings.encoder.is_provisional:
         return model
     own = [*early_events(model), *(replace(block, rewards=np.full(len(block), np.nan)) for block in waiting)]

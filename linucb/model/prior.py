@@ -70,7 +70,7 @@ def _posterior(
         thetas[arm], pulls[arm] = np.array([gram[:own, -1], precisions * constant]) @ root.T @ root
     determined = np.maximum(1 - precisions * diagonals, 0.0).sum(axis=0)
     centre = float(thetas.sum(axis=0) @ constant / max(determined @ constant, 1e-300))
-    centre = float(np.clip(centre, *sorted([0.0, mean * 2])))
+    centre = float(np.clip(centre, min(0.0, 2 * mean), max(0.0, 2 * mean)))
     thetas += centre * pulls
     fits = np.column_stack([thetas, -np.ones(len(grams))])
     residual = max(0.0, float((fits[:, None] @ grams @ fits[:, :, None]).sum()))

@@ -1,4 +1,4 @@
-"""The rare points at which an automatic model changes its encoding or its prior. Between them it only steps."""
+"""The rare points at which a model changes its encoding or its prior. Between them it only steps."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -98,7 +98,7 @@ def _linear(options: SimulateOptions) -> Setup:
             f"a world of {rounds:,} rounds, {arms:,} arms and {dimension:,} features is too large to hold; "
             "give fewer --rounds"
         )
-    world = partial(linear_world, arms, dimension, noise, options.training.ridge or 1.0)
+    world = partial(linear_world, arms, dimension, noise, options.training.ridge)
     return Setup(world, rounds, arms, f"{arms:,} arms, {dimension:,} features, noise {noise:g}")
 
 

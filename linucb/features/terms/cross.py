@@ -174,7 +174,7 @@ def _product(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int,
     bits = np.int64(mixed >> np.uint64(32))
     group = 2 if i and j else 1 if j else 0
     place = spans[group, 0] + np.int64(np.uint32(bits >> 1) % np.uint32(spans[group, 1]))
-    return place if i or j else 0, visitor[i]["value"] * item[j]["value"] * (1 - 2 * (bits & 1))  # type: ignore[return-value]
+    return place if i or j else 0, visitor[i]["value"] * item[j]["value"] * (1 - 2 * (bits & 1))
 
 
 @loop

@@ -168,7 +168,7 @@ class Parser(Contexts):
         sources = self.table.sources(np.arange(len(times))) if joining else None
         notes = self.early_records(arms, items)
         return Events(
-            names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots, notes
+            names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots, notes=notes
         )
 
     def _count_odd_arms(self, arms: list[str], codes: Ints) -> None:

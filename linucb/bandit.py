@@ -16,7 +16,7 @@ from linucb import model_file
 from linucb.data.arrays import Floats, texts
 from linucb.data.decisions import Decision, Decisions, Rating
 from linucb.data.events import RECORD, Events
-from linucb.data.limits import MAX_MAGNITUDE, MAX_SLOTS
+from linucb.data.limits import MAX_MAGNITUDE, MAX_NAME, MAX_SLOTS
 from linucb.data.requests import Candidates, FreshIds, Request, Requests, fresh_id
 from linucb.data.times import NO_TIME, SECOND, Duration, as_duration, as_record_time, now
 from linucb.data.values import (
@@ -381,7 +381,7 @@ class Bandit:
         The context may be a decision's record, which then gives the arm's features and its slot.
         """
         state = self._current() if self._catalogue else self._state
-        name, online = arm if type(arm) is str and arm else as_arm(arm), state.online
+        name, online = arm if type(arm) is str and 0 < len(arm) <= MAX_NAME else as_arm(arm), state.online
         if type(reward) is not float or not -MAX_MAGNITUDE <= reward <= MAX_MAGNITUDE:
             reward = as_number(reward, "reward")
         if type(weight) is not float or weight != 1.0:
@@ -564,7 +564,7 @@ class _State:
 def _time_of(timestamp: Any, ageing: bool) -> int:
     if timestamp is None:
         return now() if ageing else NO_TIME
-    return as_record_time(timestamp, ageing=ageing)
+    return as_record_time(timestamp, ageing=ageing, absent=None if ageing else NO_TIME)
 
 
 def _items_of(catalogue: Path | None) -> Mapping[str, Features] | None:

@@ -128,7 +128,7 @@ def test_decisions_and_rewards_give_the_model_of_their_events(tmp_path):
     decisions = [{key: value for key, value in r.items() if key != "reward"} for r in log()]
     rewards = [{key: r[key] for key in ("event_id", "timestamp", "reward")} for r in log() if r["reward"]]
     paths = write_jsonl(tmp_path / "d.jsonl", decisions), write_jsonl(tmp_path / "r.jsonl", rewards)
-    linucb("train", paths[0], "--rewards", paths[1], "--reward-wait", "1s", "--close-joins",
+    linucb("train", paths[0], "--rewards", paths[1], "--reward-wait", "1s", "--complete",
            "--model", tmp_path / "m.avro")  # fmt: skip
     assert_is_ridge_under_its_prior(tmp_path / "m.avro", log())
 
@@ -316,8 +316,8 @@ def test_a_raw_catalogue_gives_a_shared_only_model_and_a_new_item_a_fair_trial(t
 @pytest.mark.slow
 def test_experiments_need_no_options(tmp_path):
     path = write_csv(tmp_path / "log.csv", [record | {"propensity": 1 / 3} for record in log()])
-    assert linucb("replay", path)["policies"][0]["mean_reward"] > 0.45  # a third at random
+    assert linucb("replay", path)[0]["mean_reward"] > 0.45  # a third at random
     assert linucb("tune", path)["ridge"]["start"] == "auto"
     table = write_csv(tmp_path / "t.csv", [fields(record) | {"label": best(record)} for record in log()])
     simulated = linucb("simulate", "--labelled", table, "--label-column", "label", "--runs", 1)
-    assert simulated["policies"][0]["reward"]["mean"] > 0.8 * len(log())
+    assert simulated[0]["reward"] > 0.8 * len(log())

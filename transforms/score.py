@@ -18,6 +18,7 @@ from linucb.io.parsing.parser import RequestBlock
 from linucb.model.model import Model
 from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.snapshot import Snapshot
+from linucb.policy.control import as_visitor
 from linucb.policy.policy import Policy, make_policy
 from linucb.policy.scorer import Scorer
 from transforms._compat import LeanDoFn, lean_flat_map
@@ -101,7 +102,9 @@ class _Choosing(NamedTuple):
         counts = {"decisions": len(block.requests), "requests_rejected": len(rejected)}
         if len(block.requests):
             block = with_control_keys(block, self.policy.control)
-            counts["without_control_key"] = (block.requests.control_keys or ()).count(None)
+            counts["without_control_key"] = list(map(as_visitor, block.requests.control_keys or ())).count(
+                None
+            )
             yield DecisionBlock(block, scorer.choose(block.requests, self.top_k, self.slots))
         yield from report(counts, rejected)
 

@@ -109,8 +109,8 @@ class Scorer:
         if not names or (listed is None and self._baseline == FIRST):
             raise self.refusal()
         if control := self._control:
-            held = control.holds(control_key or event_id, self.policy.seed)
-            chooser, more = self._baseline if held else TREATMENT, control.fields(held, control_key)
+            held, more = control.group(event_id, control_key, self.policy.seed)
+            chooser = self._baseline if held else TREATMENT
         count = len(names)
         if count > self._room or top_k != self._top_k or slots != self._slots:
             self._make_room(2 * count, top_k, slots)

@@ -142,5 +142,6 @@ class WriteLines(beam.DoFn):
     def finish_bundle(self) -> None:
         if self._lines:
             name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}{self._suffix}"
-            storage.replace(storage.join(self._folder, name), bytes(self._lines))
+            private = self._suffix == REJECTED_SUFFIX
+            storage.replace(storage.join(self._folder, name), bytes(self._lines), private=private)
             self.start_bundle()

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -144,6 +144,11 @@ class Report:
     def _chart(self, arms: Sequence[Coefficients], pair: Sequence[int]) -> Chart:
         names = self.model.settings.feature_names
         return chart([arm.ellipse(pair) for arm in arms], [names[place] for place in pair])
+
+
+def loops_page(rows: Iterable[Mapping[str, Any]]) -> str:
+    """A row has a loop's name, href, status, problem, decisions and events."""
+    return _TEMPLATES.get_template("loops.html").render(rows=rows, style=_source("report.css"))
 
 
 def _source(name: str) -> str:

@@ -13,10 +13,13 @@ from linucb.data.block import Block
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME, format_time
-from linucb.data.values import as_arm, as_number, as_vector, as_weight
+from linucb.data.values import as_arm, as_number, as_vector, as_weight, category_key
 from linucb.errors import BadRecord, UsageError
 
 RECORD = "record"  # the note in which events keep their raw fields, while their encoding may still change
+METRIC = "metric:"  # with a metric's name, the note that holds its unweighted value for each joined event
+UNSEEN = "unseen"  # the note that marks a deferred decision, until an impression or a reward proves it shown
+MAX_METRICS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +76,24 @@ class Events(Block):
     def arms(self) -> Texts:
         return texts(self.names)[self.codes]
 
+    @property
+    def metrics(self) -> dict[str, Floats]:
+        """By name, what each event's rewards of that metric came to, with 0 where it had none."""
+        names = sorted(name for name in self.notes if name.startswith(METRIC))
+        return {name.removeprefix(METRIC): self.notes[name] for name in names}
+
+    @property
+    def unseen(self) -> Bools:
+        return self.notes[UNSEEN] != 0 if UNSEEN in self.notes else np.zeros(len(self), bool)
+
+    def without_notes(self, start: str) -> Self:
+        """Less the notes whose names `start` so."""
+        kept = {name: note for name, note in self.notes.items() if not name.startswith(start)}
+        return replace(self, notes=kept)
+
     def by_arm(self) -> Iterator[tuple[str, Self]]:
         """Each arm's events in their order, with only the columns that learning needs."""
-        bare = replace(self, ids=None, propensities=None, sources=None, slots=None)
+        bare = replace(self.without_notes(METRIC), ids=None, propensities=None, sources=None, slots=None)
         for code, rows in groups(self.codes):
             arm = self.names[code]
             yield arm, replace(bare.take(rows), names=[arm], codes=np.zeros(len(rows), np.int64))
@@ -87,7 +105,14 @@ class Events(Block):
         names, places = factorize(name for block in blocks for name in block.names)
         starts = np.cumsum([0] + [len(block.names) for block in blocks])
         codes = np.concatenate([places[starts[i] + block.codes] for i, block in enumerate(blocks)])
-        return replace(super().concat(blocks), names=names, codes=codes)
+        whole = super().concat(blocks)
+        # These notes are 0 for a block that lacks them.
+        sparse = {name for block in blocks for name in block.notes if name.startswith((METRIC, UNSEEN))}
+        filled = {
+            name: np.concatenate([block.notes.get(name, np.zeros(len(block))) for block in blocks])
+            for name in sorted(sparse - whole.notes.keys())
+        }
+        return replace(whole, names=names, codes=codes, notes={**whole.notes, **filled})
 
     def distinct(self) -> Self:
         """One event for each id and slot: the earliest, and among those the least by content."""
@@ -142,6 +167,11 @@ class Events(Block):
     def to_bytes(self, **header: Any) -> bytes:
         used, codes = np.unique(self.codes, return_inverse=True)
         return Block.to_bytes(replace(self, codes=codes), names=[self.names[code] for code in used])
+
+
+def metric_key(name: str) -> str:
+    """What the spellings of one metric share."""
+    return category_key(name).casefold()
 
 
 def hash_ids(ids: Texts) -> Ints:

@@ -174,10 +174,21 @@ class Loop:
             )
 
     async def reward(self, body: bytes) -> tuple[int, bytes]:
-        entries = _entries(decode(body), self._reward)
+        return await self._accept(_entries(decode(body), self._reward), "rewards")
+
+    async def impression(self, body: bytes) -> tuple[int, bytes]:
+        return await self._accept(_entries(decode(body), self._impression), "impressions")
+
+    async def _accept(self, entries: list[Entry], kind: str) -> tuple[int, bytes]:
         await self.log.add_rewards(entries)
-        self.traffic.records["rewards"] += len(entries)
+        self.traffic.records[kind] += len(entries)
         return 202, b'{"accepted":%d}\n' % len(entries)
+
+    def _impression(self, given: Any) -> Entry:
+        impression = self._checks.impression(given)
+        if given.get("timestamp"):
+            self._check_join_is_open(impression)
+        return impression["event_id"], orjson.dumps(impression, option=orjson.OPT_APPEND_NEWLINE)
 
     def _reward(self, given: Any) -> Entry:
         reward = self._checks.reward(given)

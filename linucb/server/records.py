@@ -7,8 +7,9 @@ import msgspec
 import orjson
 from msgspec import Meta, Struct
 
+from linucb.data.events import MAX_METRICS, metric_key
 from linucb.data.fields import CONTROL_FIELDS, ITEM_FIELDS, PER_CANDIDATE
-from linucb.data.limits import MAX_COLUMNS, MAX_NAME
+from linucb.data.limits import MAX_COLUMNS, MAX_NAME, MAX_SLOTS
 from linucb.data.times import CLOCK_SKEW, EARLIEST, as_record_time, format_duration, format_time, now
 from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, nested_value, plain_name
 from linucb.errors import BadRecord
@@ -39,6 +40,7 @@ Id = (
     | None
 )
 Time = Annotated[Any, _any("string", "number", "null", description="ISO 8601, or since 1970 in --time-unit")]
+Slot = Annotated[Any, _any("number", "boolean", "string", "null", description="From 0.")]
 
 
 class Item(Struct):
@@ -65,10 +67,22 @@ class Reward(Struct):
 
     event_id: Id = None
     reward: Number = None
+    metric: Annotated[
+        Id, Meta(description="Such as click or purchase. With one, `reward` may be left out.")
+    ] = None
     timestamp: Time = None
     reward_id: Id = None
     arm: Id = None
-    slot: Annotated[Any, _any("number", "boolean", "string", "null", description="From 0.")] = None
+    slot: Slot = None
+
+
+class Impression(Struct):
+    """The decision with this `event_id` was seen: these slots of its page, or else all of it."""
+
+    event_id: Id = None
+    timestamp: Time = None
+    slots: Annotated[list[Slot], Meta(max_length=MAX_SLOTS)] | None = None
+    slot: Slot = None
 
 
 def decode(body: bytes) -> Any:
@@ -116,6 +130,7 @@ class Checks:
         if config.arm_column and plain_name(config.arm_column) != "arm":
             self._reserved.add(plain_name(config.arm_column))
         self._known_names: set[str] = set()
+        self._metrics: set[str] = set(settings.rewards.get("reward_weights", ()))
         weights = {"weight", settings.columns.get("weight", "weight")}
         self._weights = set(map(plain_name, weights)) - set(map(plain_name, encoder.columns))
         self._nested_weights = [name for name in weights if "." in name and plain_name(name) in self._weights]
@@ -172,14 +187,9 @@ class Checks:
     def reward(self, record: Any) -> dict[str, Any]:
         """The reward as it is logged: only its own fields, each in one type."""
         _check_shape(record, Reward)
-        if (event_id := as_text(record.get("event_id"), "event_id")) is None:
-            raise BadRecord("missing_id", "the reward has no event_id")
-        given = record.get("timestamp")
-        logged = {
-            "event_id": event_id,
-            "reward": as_number(record.get("reward"), "reward"),
-            "timestamp": format_time(now() if is_missing(given) else self.time(given)),
-        }
+        logged, value = self._id_and_time(record, "reward"), record.get("reward")
+        metric = metric_key(as_text(record.get("metric"), "metric") or "")
+        logged["reward"] = 1.0 if metric and is_missing(value) else as_number(value, "reward")
         for name in ("reward_id", "arm"):
             if text := as_text(record.get(name), name):
                 logged[name] = text
@@ -187,4 +197,32 @@ class Checks:
             logged["slot"] = as_slot(record["slot"])
         elif self._slots > 1 and "arm" not in logged:
             raise BadRecord("missing_slot", "a reward for a page must name its slot or its arm")
+        if metric:
+            logged["metric"] = self._admitted(metric)
         return logged
+
+    def _admitted(self, metric: str) -> str:
+        if metric not in self._metrics and len(self._metrics) >= MAX_METRICS:
+            message = f"metric: rewards may name {MAX_METRICS} metrics, and {metric!r:.60} would be one more"
+            raise BadRecord("too_many_metrics", message)
+        self._metrics.add(metric)
+        return metric
+
+    def impression(self, record: Any) -> dict[str, Any]:
+        """The impression as it is logged, among the rewards."""
+        _check_shape(record, Impression)
+        logged = self._id_and_time(record, "impression") | {"impression": True}
+        if record.get("slots") is not None:
+            logged["slots"] = sorted(set(map(as_slot, record["slots"])))
+        elif not is_missing(record.get("slot")):
+            logged["slots"] = [as_slot(record["slot"])]
+        return logged
+
+    def _id_and_time(self, record: Mapping[str, Any], kind: str) -> dict[str, Any]:
+        if (event_id := as_text(record.get("event_id"), "event_id")) is None:
+            raise BadRecord("missing_id", f"the {kind} has no event_id")
+        given = record.get("timestamp")
+        return {
+            "event_id": event_id,
+            "timestamp": format_time(now() if is_missing(given) else self.time(given)),
+        }

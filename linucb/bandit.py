@@ -43,7 +43,7 @@ from linucb.model.model import Model
 from linucb.model.online import OnlineModel
 from linucb.model.refitting import early_events, refitted
 from linucb.policy.explanation import Explanation, explain
-from linucb.policy.policy import Alpha, Policy, make_policy
+from linucb.policy.policy import Alpha, Policy, policy_for, remembered
 from linucb.policy.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -64,10 +64,10 @@ class Bandit:
     def __init__(
         self,
         dimension: int | None = None,
-        alpha: Alpha = 1.0,
+        alpha: Alpha | None = None,
         ridge: float | str | None = None,
         *,
-        policy: str = "linucb",
+        policy: str | None = None,
         epsilon: float | None = None,
         seed: int = 0,
         horizon: int | None = None,
@@ -108,17 +108,18 @@ class Bandit:
             half_life=None if half_life is None else as_duration(half_life),
             arm_ttl=None if arm_ttl is None else as_duration(arm_ttl),
         ).with_ridge("auto" if ridge is None and encoder.fitted else ridge)
+        given = {"policy": policy, "alpha": alpha, "epsilon": epsilon, "horizon": horizon, "delta": delta}
         group = {"control": control, "control_policy": control_policy, "control_by": control_by}
-        self._start(None, _checked_slots(slots), policy, alpha, epsilon, seed, horizon, delta, **group)
+        self._start(None, _checked_slots(slots), seed=seed, **given, **group)
         self._open(Model(settings.with_slots(self._slots or 1)), catalogue)
 
     @classmethod
     def load(
         cls,
         path: Path,
-        alpha: Alpha = 1.0,
+        alpha: Alpha | None = None,
         *,
-        policy: str = "linucb",
+        policy: str | None = None,
         epsilon: float | None = None,
         seed: int = 0,
         horizon: int | None = None,
@@ -132,19 +133,19 @@ class Bandit:
     ) -> Self:
         """Open a model file. With `watch`, choosing calls `reload` whenever that much time has passed."""
         store = ModelStore(path, None if watch is None else as_duration(watch) / SECOND)
-        bandit, group = (
-            cls.__new__(cls),
-            {"control": control, "control_policy": control_policy, "control_by": control_by},
-        )
-        bandit._start(store, _checked_slots(slots), policy, alpha, epsilon, seed, horizon, delta, **group)
+        given = {"policy": policy, "alpha": alpha, "epsilon": epsilon, "horizon": horizon, "delta": delta}
+        group = {"control": control, "control_policy": control_policy, "control_by": control_by}
+        bandit = cls.__new__(cls)
+        bandit._start(store, _checked_slots(slots), seed=seed, **given, **group)
         bandit._open(store.load(), catalogue)
         bandit._follows |= watch is not None
         return bandit
 
-    def _start(self, store: ModelStore | None, slots: int, *policy: Any, **control: Any) -> None:
-        self._policy: Policy = make_policy(*policy, **control)
+    def _start(self, store: ModelStore | None, slots: int, **given: Any) -> None:
+        self._given = given  # the policy's options; each model that is opened supplies the rest
+        control = policy_for({}, given).control
         self._store, self._slots, self._follows = store, slots, False
-        self._control_by = self._policy.control.by if self._policy.control else None
+        self._control_by = control.by if control else None
         self._retiring: dict[str, bool] = {}  # the arms that were retired or reinstated on this object
         self._lock, self._reloading = threading.Lock(), threading.Lock()
 
@@ -159,9 +160,11 @@ class Bandit:
             else:
                 file = CatalogueFile(catalogue, model.settings)
             self._follows = True
+        if (policy := remembered(model.settings.policy, self._given)) != model.settings.policy:
+            model = model.under(replace(model.settings, policy=policy))
         online = OnlineModel(model, file.current() if file else None)
         online.retire(self._retiring.copy())
-        state = _State(online, self._policy, self._control_by)
+        state = _State(online, policy_for(policy, self._given), self._control_by)
         with self._lock:
             online.retire(self._retiring)  # which another thread may just have changed
             self._state, self._catalogue = state, file

@@ -58,6 +58,7 @@ def write(model: Model, file: IO[bytes]) -> None:
         "inputs": [asdict(item) for item in model.inputs],
     }
     facts |= {"rewards": settings.rewards} if settings.rewards else {}
+    facts |= {"policy": settings.policy} if settings.policy else {}
     facts |= {"carried": _digest(model.carried)} if model.carried else {}
     facts |= {"ranges": model.ranges.to_json()} if model.ranges else {}
     facts |= {"alarm": model.alarm} if model.alarm else {}
@@ -67,7 +68,7 @@ def write(model: Model, file: IO[bytes]) -> None:
 def _write(
     file: IO[bytes], settings: Settings, facts: dict[str, Any], records: Iterable[Any], carried: str
 ) -> None:
-    header = json.dumps({"settings": replace(settings, rewards={}).to_json()} | facts)
+    header = json.dumps({"settings": replace(settings, rewards={}, policy={}).to_json()} | facts)
     metadata = {
         "linucb.format": str(FORMAT),
         "linucb.model": header,
@@ -114,7 +115,8 @@ def _opened(file: IO[bytes], name: str) -> Iterator[tuple[Header, Iterable[Any]]
         digests = reader.metadata["linucb.checksum"], facts.get("carried", _digest(""))
         if (_digest(text), _digest(carried)) != digests:
             raise ValueError
-        settings = Settings.from_json(facts.pop("settings") | {"rewards": facts.get("rewards", {})})
+        optional = {key: facts.get(key, {}) for key in ("rewards", "policy")}
+        settings = Settings.from_json(facts.pop("settings") | optional)
         yield Header(settings, facts, carried, version), reader
     except (LinUCBError, MemoryError):
         raise

@@ -19,7 +19,7 @@ from linucb.model.model import Model
 from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.snapshot import Snapshot
 from linucb.policy.control import as_visitor
-from linucb.policy.policy import Policy, make_policy
+from linucb.policy.policy import Policy, policy_for
 from linucb.policy.scorer import Scorer
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, meet, side, use_one_blas_thread
@@ -59,7 +59,7 @@ class ScoreRequests(Stage):
             raise UsageError("top_k and shards must be 1 or more")
         self._snapshots, self._settings = snapshots, settings
         self._shards, self._initial = shards, initial
-        self._choosing = _Choosing(policy or make_policy(), top_k, slots, catalogue)
+        self._choosing = _Choosing(policy, top_k, slots, catalogue)
 
     def expand(self, requests: PCollection) -> Scored:
         if is_streaming(requests):
@@ -82,7 +82,7 @@ def _to_shards(news: Any, shards: int) -> Iterator[Any]:
 
 
 class _Choosing(NamedTuple):
-    policy: Policy
+    policy: Policy | None  # None for the model's own
     top_k: int | None
     slots: int | None
     catalogue: CatalogueFile | None
@@ -92,7 +92,7 @@ class _Choosing(NamedTuple):
 
     def answer(self, block: RequestBlock, posterior: Posterior) -> Iterator[Any]:
         use_one_blas_thread()
-        scorer = Scorer(posterior, self.policy)
+        scorer = Scorer(posterior, self.policy or policy_for(posterior.model.settings.policy, {}))
         rejected, answerable = [], scorer.answerable(block.requests)
         if len(rows := np.flatnonzero(~answerable)):
             why = str(scorer.refusal())
@@ -101,7 +101,7 @@ class _Choosing(NamedTuple):
             block = block.take(np.flatnonzero(answerable))
         counts = {"decisions": len(block.requests), "requests_rejected": len(rejected)}
         if len(block.requests):
-            block = with_control_keys(block, self.policy.control)
+            block = with_control_keys(block, scorer.policy.control)
             counts["without_control_key"] = list(map(as_visitor, block.requests.control_keys or ())).count(
                 None
             )

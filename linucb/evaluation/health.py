@@ -12,7 +12,6 @@ _NAMES_SHOWN = 5
 _DOMINANT_SHARE = 0.9
 _UNEVEN_SIZES = 1000.0
 _PARALLEL = 1 - 1e-6  # the cosine between two columns
-_QUIET_NOISE, _LOUD_NOISE = 0.1, 10.0
 _ENOUGH_EVENTS = 100
 
 
@@ -96,10 +95,3 @@ def _of_rewards(model: Model, fit: Fit) -> Iterator[str]:
     around_averages = squares - sum(ledger.reward_sum**2 / ledger.weight for ledger in ledgers)
     if fit.residual_squares > 1.05 * around_averages + 1e-3 * squares and not has_intercept:
         yield "the model fits its own events worse than each arm's average does; add --intercept"
-    spread = (squares / weight - mean**2) ** 0.5
-    if not _QUIET_NOISE <= spread <= _LOUD_NOISE:
-        yield (
-            f"the rewards vary by about {spread:.2g}, and the default alpha of 1 suits a variation near 1: "
-            f"it will explore too {'long' if spread < 1 else 'little'}. Use --alpha auto, or "
-            "`linucb tune`"
-        )

@@ -72,6 +72,8 @@ class Settings:
     retired: tuple[str, ...] = ()  # arms that are never chosen, sorted; they are still learned
     rewards: dict[str, Any] = field(default_factory=dict)  # the options that its rewards were read with
     prior: Prior | None = None  # under --ridge auto
+    # The policy options that it was given. They change nothing that is learned.
+    policy: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.ridge) and 1e-100 <= self.ridge <= 1e100):
@@ -161,6 +163,7 @@ class Settings:
             "retired": list(self.retired),
             "rewards": self.rewards,
             "prior": self.prior and self.prior.to_json(),
+            "policy": self.policy,
         }
         return stored | {key: value for key, value in optional.items() if value}
 

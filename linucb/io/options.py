@@ -5,7 +5,7 @@
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
@@ -204,7 +204,8 @@ class Training:
         flags=["--term"],
     )
     standardize: bool = switch("centre and scale the numbers, as the first run finds them", group=FEATURES)
-    intercept: bool = switch("add a constant feature", group=FEATURES)
+    intercept: bool = switch("add a constant feature, even beside `context` or a category", group=FEATURES)
+    no_intercept: bool = switch("give named terms no constant feature", group=FEATURES)
     shared_features: Sequence[str] = _feature_list("numeric columns whose coefficients all arms share")
     arm_features: str | None = _feature("an item table, whose features are crossed with the context", "FILE")
     arm_categorical: Sequence[str] = _feature_list("columns of the item table whose numbers are categories")
@@ -226,7 +227,10 @@ class Training:
     missing: str | None = _feature(
         "fill in a number that a record lacks (reject the record)", choices=("mean", "zero")
     )
+    policy: Mapping[str, Any] = field(default_factory=dict)  # for the model to remember, as {"alpha": 0.3}
 
     def __post_init__(self) -> None:
+        if self.intercept and self.no_intercept:
+            raise UsageError("give only one of --intercept and --no-intercept")
         if self.missing not in (None, "mean", "zero"):
             raise UsageError(f"a missing number is filled with the mean or zero, not {self.missing!r}")

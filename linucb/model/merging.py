@@ -69,6 +69,7 @@ def _traits(settings: Settings) -> dict[str, Any]:
 
 
 _ADVICE = {
+    "--intercept": "; train them alike, with --intercept or --no-intercept",
     "ridge": "; choose one with --ridge",
     "table of means": "; --missing mean fits each model to its own log, so train them with --missing zero",
     "scaling": "; --standardize fits each model to its own log, so train them without it",
@@ -101,6 +102,7 @@ def _joined(settings: Settings, other: Settings, name: str) -> Settings:
         settings,
         encoder=settings.encoder.with_categories_of(other.encoder),
         items=items,
+        policy=settings.policy or other.policy,
         retired=tuple(sorted({*settings.retired, *other.retired})),
     ).with_slots(other.encoder.positions + 1)
 

@@ -1,7 +1,7 @@
 """The policies, and their settings. `choice.py` carries them out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from numbers import Integral, Real
@@ -20,6 +20,7 @@ Alpha = float | Literal["theory", "auto"]
 
 
 GREEDY, OPTIMISTIC, THOMPSON, COUNTING, UNIFORM = range(5)
+_REMEMBERED = ("policy", "alpha", "epsilon", "horizon", "delta")
 
 
 class Rule(NamedTuple):
@@ -41,7 +42,7 @@ class Policy:
     auto_alpha: ClassVar[float] = 1.3  # in units of the `reward_scale`
     kind: ClassVar[int]
 
-    alpha: Alpha = 1.0
+    alpha: Alpha = "auto"
     epsilon: float = 0.0
     seed: int = 0
     horizon: int | None = None
@@ -87,14 +88,6 @@ class Policy:
     @property
     def always_draws(self) -> bool:
         return bool(self.epsilon) or self.kind in (THOMPSON, UNIFORM)
-
-    def arguments(self) -> dict[str, Any]:
-        """Those with which a `Bandit` has this policy."""
-        given = {name: getattr(self, name) for name in ("alpha", "epsilon", "seed", "horizon")}
-        given |= {"policy": self.name, "delta": self.delta if self.alpha == "theory" else None}
-        if control := self.control:
-            given |= {"control": control.share, "control_policy": control.baseline, "control_by": control.by}
-        return given
 
     def draw(self, event_id: str, slot: int = 0) -> float:
         """A number in [0, 1) that depends on the seed, the event id and the slot alone."""
@@ -175,5 +168,29 @@ def make_policy(
         raise UsageError("the random policy always explores, so it takes no epsilon")
     if epsilon is None:
         epsilon = 0.1 if kind is EpsilonGreedy else 0.0
-    alpha, delta = 1.0 if alpha is None else alpha, 0.05 if delta is None else delta
+    alpha = "auto" if alpha is None else alpha
+    delta = 0.05 if delta is None else delta
     return kind(alpha, epsilon, seed, horizon, delta, make_control(control, control_policy, control_by))
+
+
+def remembered(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's `Settings.policy`, once it is `given` these options, of which None is no value.
+
+    What it had `stored` stays, unless that is replaced or does not suit the new policy.
+    """
+    new = {name: given[name] for name in _REMEMBERED if given.get(name) is not None}
+    policy = new.get("policy", stored.get("policy", LinUCB.name))
+    stale: set[str] = set()
+    if "alpha" in new or (stored.get("alpha") == "theory" and policy != LinUCB.name):
+        stale |= {"alpha", "horizon", "delta"}
+    if policy == Random.name:
+        stale.add("epsilon")
+    kept = {name: value for name, value in stored.items() if name not in stale} | new
+    # JSON takes none of NumPy's numbers.
+    return {name: np.asarray(kept[name]).item() for name in _REMEMBERED if name in kept}
+
+
+def policy_for(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Policy:
+    """The policy of the `given` options, with a model's `stored` ones for those that are None."""
+    options = {name: value for name, value in given.items() if value is not None} | remembered(stored, given)
+    return make_policy(options.pop("policy", LinUCB.name), **options)

@@ -20,6 +20,7 @@ def facts_of(model: Model) -> dict[str, Any]:
         "events": model.events,
         "ridge": settings.given_ridge,
         "prior": settings.prior and settings.prior.to_json(),
+        "policy": settings.policy or None,
         "encoding": columns_of(settings),
         "half_life": settings.half_life and format_duration(settings.half_life),
         "arm_ttl": settings.arm_ttl and format_duration(settings.arm_ttl),

@@ -32,7 +32,6 @@ def run(options: EvaluateOptions) -> None:
     if counts["unseen_categories"]:
         say(f"{counts['unseen_categories']:,} values are categories new to the model, and encode as zeros")
     summary = evaluation | judging_counts(tally, "unseen_categories", joining=options.is_joining)
-    summary["policy"] = options.policy.name
     if options.json:
         show_summary(summary, tally, as_json=True)
     else:

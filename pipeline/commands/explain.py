@@ -42,7 +42,8 @@ def run(options: ExplainOptions) -> None:
     settings = options.with_new_items(model.settings)
     catalogue = open_catalogue(options.training, settings, options.reading, keep=False)
     scorer = Scorer(
-        posterior_of(model.under(settings), None, catalogue.current() if catalogue else None), options.policy
+        posterior_of(model.under(settings), None, catalogue.current() if catalogue else None),
+        options.policy_for(settings),
     )
     loader = _RequestLoader()
     with tempfile.TemporaryDirectory(prefix="linucb-") as folder:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,8 +29,6 @@ _SLACK = 60  # seconds by which the model may lag beyond the join's own time, be
 def run(options: ServeOptions) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     with listen(options.host, options.port, keyed=bool(key)) as listener, _opened_loop(options) as loop:
-        if options.alpha is None and options.policy.uses_alpha:
-            say("the default --alpha of 1 explores far too much where clicks are rare; consider --alpha auto")
         served = Supervisor([loop], listener, options.workers, key, say, options.host).run()
     if served:
         summary = {name: loop.traffic.records[name] for name in ("decisions", "retries", "rewards")}
@@ -89,7 +88,7 @@ def _config(options: ServeOptions, log: Path | Topics, state: Path) -> Config:
         model=storage.absolute(options.model),
         log=log,
         state=state,
-        choosing=options.policy.arguments()
+        choosing=asdict(options.choosing)
         | {"slots": options.training.slots, "catalogue": catalogue and storage.absolute(catalogue)},
         top_k=options.top_k,
         arm_column=options.reading.arm_column,

@@ -25,6 +25,7 @@ def _largest(coefficients: Floats, names: list[str]) -> str:
 def show(model: Model) -> None:
     settings = model.settings
     facts = facts_of(model) | {
+        "policy": " ".join(f"--{name} {value}" for name, value in settings.policy.items()) or None,
         "arms": len(model.arms),
         "features": settings.encoder.own,
         "shared features": settings.shared_count or None,

@@ -33,7 +33,7 @@ def evaluate(options: EvaluateOptions) -> tuple[Tally, Any] | None:
     evaluated = job.watch(events | evaluator)
 
     tally = job.run(result=evaluated.result)
-    return (tally, job.result) if tally else None
+    return (tally, job.result and job.result | {"policy": judged.policy.name}) if tally else None
 
 
 def _read_models(options: EvaluateOptions, job: BatchJob) -> tuple[Judged, ChoiceKind]:
@@ -61,4 +61,6 @@ def _read_model(options: EvaluateOptions, job: BatchJob, path: str, label: str) 
         catalogue=catalogue,
         visitors=[options.visitor_column] if options.visitor_column else VISITOR_COLUMNS,
     )
-    return Judged(snapshots, model.settings, model.inputs, options.policy, catalogue), kind
+    return Judged(
+        snapshots, model.settings, model.inputs, options.policy_for(model.settings), catalogue
+    ), kind

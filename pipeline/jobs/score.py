@@ -12,7 +12,7 @@ def score(options: ScoreOptions) -> Tally | None:
     model = job.pipeline | ReadModel(options.model)
     settings = options.with_new_items(model.settings)
     requests = job.read(ReadRequests(options.requests, settings, options.reading, alone=True, paged=paged))
-    scorer = ScoreRequests(model.snapshots, settings, options.policy, **job.scoring(settings))
+    scorer = ScoreRequests(model.snapshots, settings, options.policy_for(settings), **job.scoring(settings))
     job.write_decisions(job.watch(requests.blocks | scorer).decisions)
 
     return job.run()

@@ -78,7 +78,7 @@ def learn_and_answer(
         scorer = ScoreRequests(
             learned.snapshots,
             settings,
-            options.policy,
+            options.policy_for(settings),
             top_k=options.top_k,
             shards=scorer_shards,
             initial=initial,

@@ -18,7 +18,8 @@ def train(options: TrainOptions) -> Tally | None:
     snapshots = job.watch(snapshots | held).snapshots
     if options.requests:
         requests = job.read_requests(options.requests, log.settings)
-        scorer = ScoreRequests(snapshots, log.settings, options.policy, **job.scoring(job.settings))
+        policy = options.policy_for(job.settings)
+        scorer = ScoreRequests(snapshots, log.settings, policy, **job.scoring(job.settings))
         job.write_decisions(job.watch(requests | scorer).decisions)
     written = snapshots | WriteModel(
         options.model,

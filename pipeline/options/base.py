@@ -25,6 +25,7 @@ from linucb.options import (
 )
 
 if TYPE_CHECKING:
+    from linucb.features.settings import Settings
     from linucb.join.rules import JoinRules
     from linucb.policy.policy import Policy
 
@@ -63,11 +64,11 @@ class Exploration:
 
 @dataclass(frozen=True, kw_only=True)
 class Choosing(Exploration):
-    """The arguments of `make_policy`."""
+    """What `policy_for` is given."""
 
-    policy: str = choosing_option("(linucb)", choices=POLICY_NAMES, default="linucb")
+    policy: str | None = choosing_option("(the model's, or linucb)", choices=POLICY_NAMES)
     alpha: Any = choosing_option(
-        "how much a width counts: 0 or more, `auto` or `theory` (1)", read=read_alpha
+        "how much a width counts: 0 or more, `auto` or `theory` (the model's, or auto)", read=read_alpha
     )
     control: float | None = _control("the share of requests that a baseline answers", "SHARE", fraction)
     control_policy: str | None = _control(
@@ -154,13 +155,19 @@ class PolicyOptions(LogOptions):
 
     @cached_property
     def policy(self) -> "Policy":
-        from linucb.policy.policy import POLICIES, make_policy
+        """As the options alone have it, which settles the seed and the control group."""
+        return self.policy_for(None)
 
-        given = asdict(self.choosing)
-        name = given.pop("policy")
+    def policy_for(self, settings: "Settings | None") -> "Policy":
+        """With what that model remembers for the options that are not given."""
+        from linucb.policy.policy import POLICIES, policy_for, remembered
+
+        stored, given = settings.policy if settings else {}, asdict(self.choosing)
+        name = remembered(stored, given).get("policy", "linucb")
         if given["alpha"] is not None and not POLICIES[name].uses_alpha:
-            raise UsageError(f"--alpha has no effect on --policy {name}; leave it out")
-        return make_policy(name, **given)
+            cure = "leave it out" if given["policy"] else "the model has that one, so give another --policy"
+            raise UsageError(f"--alpha has no effect on --policy {name}; {cure}")
+        return policy_for(stored, given)
 
 
 @dataclass(frozen=True, kw_only=True)

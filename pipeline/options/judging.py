@@ -40,7 +40,7 @@ from pipeline.options.base import (
 _WORLD = "the made-up world"
 _TABLE_OPTIONS = (
     *("id_column", "time_column", "delimiter", "time_format", "since", "until", "format", "rejected"),
-    *("features", "categorical", "hashed", "terms", "standardize", "intercept"),
+    *("features", "categorical", "hashed", "terms", "standardize", "intercept", "no_intercept"),
     *("shared_features", "arm_features", "arm_categorical"),
 )
 
@@ -65,7 +65,7 @@ class Comparison(Exploration):
         default=("linucb",),
     )
     alpha: Sequence[Any] = choosing_option(
-        "each is tried with each policy that has one (1)", "A,B", _list_of(read_alpha), default=()
+        "each is tried with each policy that has one (auto)", "A,B", _list_of(read_alpha), default=()
     )
 
 

@@ -4,7 +4,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -94,6 +94,10 @@ class LearnerOptions(JoinOptions, JobOptions):
         repeats=True,
         group=BAD_RECORDS,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "training", replace(self.training, policy=asdict(self.choosing)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,8 +207,3 @@ class ServeOptions(StreamOptions):
     @property
     def is_joining(self) -> bool:
         return True
-
-    @property
-    def alpha(self) -> Any:
-        """As it was given."""
-        return self.choosing.alpha

@@ -138,6 +138,8 @@ def _named(training: Training, reading: Reading, sample: Sequence[Table], old: S
     _same(
         "--intercept", training.intercept, encoder.intercept, ", but earlier events would have had 1 for it"
     )
+    if training.no_intercept and encoder.intercept and "intercept" not in training.drop_features:
+        raise UsageError("cannot resume: the model has a constant; --drop-features intercept takes it out")
     _same("--standardize", training.standardize, bool(encoder.scaling))
     if context := encoder.length_of("context"):
         numbers = [term.field for term in given.values() if term.option == "--features"]

@@ -16,6 +16,7 @@ from linucb.io.parsing.resumed import resumed_settings
 from linucb.io.parsing.shown import as_shown, longest_page
 from linucb.io.parsing.terms import NeedsRecords as NeedsRecords
 from linucb.io.parsing.terms import is_automatic, new_encoder
+from linucb.policy.policy import policy_for, remembered
 
 
 def infer_settings(
@@ -41,7 +42,11 @@ def infer_settings(
         settings,
         columns=settings.columns | reading.named_columns,
         rewards=settings.rewards | reading.reward_options,
+        policy=remembered(settings.policy, training.policy),
     )
+    policy_for(settings.policy, {})  # a model must not remember what no scorer can use
+    if training.no_intercept and (settings.encoder.fitted or settings.shared_only):
+        raise UsageError("an automatic or shared-only model always has a constant; leave out --no-intercept")
     if training.hash_dimension and not settings.shared_only:
         raise UsageError("--hash-dimension needs --shared-only")
     return with_items(

@@ -58,7 +58,14 @@ def new_encoder(training: Training, reading: Reading, sample: Sequence[Table]) -
             raise UsageError(f"no record's context is a list of numbers, such as [0.5, 1]; otherwise {cure}")
         raise missing_column(sample[0], "context", cure)
     length = training.shared_dimension or usual_length(sample, "shared_context")
-    return Encoder([*terms, Vector("shared_context", True, length), *[Intercept()] * training.intercept])
+    if training.intercept or (_lack_a_constant(terms) and not training.no_intercept):
+        terms.append(Intercept())
+    return Encoder([*terms, Vector("shared_context", True, length)])
+
+
+def _lack_a_constant(terms: Sequence[Term]) -> bool:
+    """A one-hot column adds up to 1, and a `context` is taken as it is."""
+    return not any(term.one_hot or (isinstance(term, Vector) and term.size) for term in terms)
 
 
 def _only_items_have_features(training: Training, sample: Sequence[Table]) -> bool:

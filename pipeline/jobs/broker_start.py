@@ -114,7 +114,7 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     if start.file != resume and revised(record, before, live.settings)[0] == record:
         items = live.settings.items if has_state else before.items
         before = replace(before, encoder=live.settings.encoder, ridge=live.settings.ridge, items=items)
-    settings = _settings(options, Model(before))
+    settings = _settings(options, Model(replace(before, policy=live.settings.policy)))
     if resume and storage.exists(resume) and settings.encoder.categories:
         encoder = settings.encoder.with_categories_of(ModelStore(resume).header().settings.encoder)
         settings = replace(settings, encoder=encoder)

@@ -137,7 +137,7 @@ def test_requests_without_ids_get_unique_ones():
 
 
 def test_a_block_of_records_is_read_as_each_record_alone():
-    bandit = Bandit(1, half_life="1h")
+    bandit = Bandit(1, alpha=1, half_life="1h")
     shown = {"candidates": ["b", "a"], "candidate_contexts": [[9], [1]], "timestamp": 0}
     bandit.learn_many(["a", "a"], [shown, {"context": [1], "timestamp": 3600}], [1, 0])
     requests = [shown, {"context": [2], "event_id": 5}, {"context": [3], "candidates": ["a"]}]

@@ -12,8 +12,8 @@ from tests.support import inspected, read_jsonl, shared
 HOUR = 3600
 
 
-def taught(events, dimension=1, **options):
-    bandit = Bandit(dimension, **options)
+def taught(events, dimension=1, alpha=1, **options):
+    bandit = Bandit(dimension, alpha, **options)
     for arm, context, reward in events:
         bandit.learn(arm, context, reward)
     return bandit
@@ -32,7 +32,7 @@ def test_alpha_multiplies_the_width(one):
 
 
 def test_the_ridge_holds_for_seen_and_unseen_arms():
-    assert Bandit(1, ridge=4).choose([1], ["a"]).score == approx(0.5)
+    assert Bandit(1, alpha=1, ridge=4).choose([1], ["a"]).score == approx(0.5)
     assert taught([("a", [1], 1)], ridge=4).choose([1]).mean == approx(0.2)
 
 
@@ -134,7 +134,7 @@ def test_an_idle_arm_ages_too():
 
 
 def test_the_ridge_does_not_decay():
-    bandit = Bandit(2, half_life="1h")
+    bandit = Bandit(2, alpha=1, half_life="1h")
     bandit.learn("idle", [1, 1], 1, timestamp=0)
     for hour in range(2000):
         bandit.learn("a", [1, 0], 1, timestamp=hour * HOUR)

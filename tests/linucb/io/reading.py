@@ -39,8 +39,12 @@ def tables(paths, reading=None, split_bytes=files.SPLIT_BYTES):
 
 
 def read_events(paths, *, settings=None, kind=None, split_bytes=files.SPLIT_BYTES, **options):
-    """With `settings`, as for a model that has them. Checks that every record is accounted for."""
-    training = Training(**{name: options.pop(name) for name in TRAINING & options.keys()})
+    """With `settings`, as for a model that has them. Checks that every record is accounted for.
+
+    A context has only what was read, and no constant unless `intercept` asks for one.
+    """
+    asked = {name: options.pop(name) for name in TRAINING & options.keys()}
+    training = Training(**asked, no_intercept="features" in asked and not asked.get("intercept"))
     reading, kind, warnings = Reading(**options), kind or EventKind(), []
     if settings is None:
         log = Log(paths, kind, reading)

@@ -60,7 +60,16 @@ def join(folder, shown_ids, clicked_ids):
     )
     rows = [(name, 1e9 + 9, 1) for name, record in zip(clicked_ids, RECORDS, strict=True) if record["reward"]]
     clicks = table(folder / "clicks.csv", ["event_id", "timestamp", "reward"], rows)
-    return attempt("train", shown, "--rewards", clicks, "--features=age,member", "--model", folder / "m.avro")
+    return attempt(
+        "train",
+        shown,
+        "--rewards",
+        clicks,
+        "--features=age,member",
+        "--no-intercept",
+        "--model",
+        folder / "m.avro",
+    )
 
 
 @pytest.mark.parametrize(
@@ -172,7 +181,7 @@ def test_gaps_are_filled(tmp_path, missing, fill, standardize):
 def test_the_model_remembers_its_means_for_score_resume_and_bandit(tmp_path):
     model, output = tmp_path / "m.avro", tmp_path / "d.jsonl"
     log = saved(tmp_path / "e.csv", "arm,reward,age\na,1,1\na,1,3\na,1,\na,x,100\n")
-    options = "--features=age", "--model", model, "--max-rejected=0.25"
+    options = "--features=age", "--no-intercept", "--model", model, "--max-rejected=0.25"
     assert (
         "--missing mean or zero"
         in attempt("train", saved(tmp_path / "gap.csv", "arm,reward,age\na,1,\n"), *options).err
@@ -325,6 +334,7 @@ def test_files_with_no_extension_and_no_header(tmp_path):
         clicks,
         "--reward-value=1",
         "--features=x",
+        "--no-intercept",
         "--model",
         tmp_path / "m.avro",
     ]
@@ -343,7 +353,7 @@ def test_files_under_one_title_are_not_taken_for_one_log(tmp_path):
     model = tmp_path / "m.avro"
     for reward, more in ((1, []), (0, ["--resume", model])):
         path = saved(tmp_path / "export.csv", f"Sales\narm;reward;x\na;{reward};1\n")
-        linucb("train", path, "--features=x", "--model", model, *more)
+        linucb("train", path, "--features=x", "--no-intercept", "--model", model, *more)
     assert thetas(model) == {"a": [1 / 3]}
 
 

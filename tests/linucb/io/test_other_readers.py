@@ -106,7 +106,14 @@ def test_a_model_remembers_how_its_rewards_were_read(tmp_path):
         linucb("train", shown, "--rewards", clicks, "--model", model, *options)
 
     model = tmp_path / "m.avro"
-    run(1, "--features=x", "--reward-id-column=request", "--reward-time-column=at", "--reward-value=3")
+    run(
+        1,
+        "--features=x",
+        "--no-intercept",
+        "--reward-id-column=request",
+        "--reward-time-column=at",
+        "--reward-value=3",
+    )
     run(2, "--resume", model)
     assert inspected(model)["arms"]["a"]["theta"] == pytest.approx([6 / 3])
 

@@ -15,8 +15,8 @@ DRAWS = 20_000
 CANDIDATES = ["a", "b", "c", "x", "y"]
 
 
-def choices(ids=range(DRAWS), **options):
-    bandit = Bandit(2, **options)
+def choices(ids=range(DRAWS), alpha=1, **options):
+    bandit = Bandit(2, alpha, **options)
     for event in random_events(12, 2):
         bandit.learn(event["arm"], event["context"], event["reward"])
     return bandit.choose_many(np.tile([0.6, -0.4], (len(ids), 1)), CANDIDATES, ids), bandit
@@ -63,7 +63,7 @@ def test_epsilon_has_a_default_only_where_it_is_the_policy():
 
 
 def test_ucb1_sees_an_event_at_once():
-    bandit = Bandit(1, policy="ucb1")
+    bandit = Bandit(1, alpha=1, policy="ucb1")
     bandit.warm_up()
     for count in range(1, 5):
         bandit.learn("a", [1], count)

@@ -26,7 +26,14 @@ EVENTS = random_events(200)
 
 
 def opened(folder, model, choosing=None, **settings):
-    config = Config(model=str(model), log=folder, state=folder, choosing=choosing or {}, lag=0, **settings)
+    config = Config(
+        model=str(model),
+        log=folder,
+        state=folder,
+        choosing={"alpha": 1} | (choosing or {}),
+        lag=0,
+        **settings,
+    )
     RecentIds.create(config.recent_ids, 1024)
     shutil.copy(model, config.last_good_model)
     return Loop(config)

@@ -260,7 +260,6 @@ def test_the_lift_is_that_of_the_log_and_outlives_its_files_and_a_restart(tmp_pa
         assert measured(server, 2000) == pytest.approx(expected["lift"]) and expected["verdict"] == "better"
         decision = server("/openapi.json").body["components"]["schemas"]["Decision"]
         assert decision["properties"]["group"]["enum"] == ["control", "treatment"]
-        assert "--alpha auto" not in server.log
         server.stop()
     with Server(tmp_path, *words, "--keep-logs", "1s") as server:
         server.until(lambda: not list(server.data.glob("[dr]e[cw]*/*.jsonl")))
@@ -292,7 +291,7 @@ def test_an_arm_is_retired_while_it_runs_and_a_restart_changes_the_features(tmp_
         assert shown(server, 40, x=1, z=3) == {"b"}
         linucb("reinstate", server.model, "a")
         server.until(lambda: shown(server, 40, x=3, z=1) == {"a", "b"})
-        events = joined(server, 3, lambda decision: [decision["x"], decision.get("z", 0)])
+        events = joined(server, 3, lambda decision: [decision["x"], decision.get("z", 0), 1])
         server.await_learned(len(events))
         assert server.metrics()["linucb_restarts_total learner"] == 0
         assert_is_ridge(server.model, events)

@@ -65,7 +65,7 @@ def labelled(path, label="kind"):
     ],
 )
 def test_the_default_world_agrees_with_independent_figures(policy, rounds, mean, spread):
-    (found,) = linucb("simulate", "--policy", policy, "--rounds", rounds)
+    (found,) = linucb("simulate", "--policy", policy, "--rounds", rounds, "--alpha", 1)
     assert (found["policy"], found["rounds"], found["runs"]) == (policy, rounds, 10)
     assert found["regret"] == pytest.approx(mean, abs=2.5 * spread / 10**0.5)
     assert spread / 2 < found["regret_sd"] < 2 * spread
@@ -110,7 +110,7 @@ def test_the_theoretical_alpha_takes_the_rounds_as_its_horizon():
 @pytest.mark.parametrize(
     ("options", "standing"),
     [
-        (("--policy", "random,linucb"), "Best: linucb, alpha 1"),
+        (("--policy", "random,linucb"), "Best: linucb, alpha auto"),
         (("--alpha", "1,1.001"), "Too close to call in 10 runs: linucb, alpha 1"),
         (("--policy", "random,linucb", "--runs", 1), "One run cannot tell"),
     ],

@@ -22,12 +22,12 @@ def request(context, *candidates, **fields):
 
 
 def run(folder, events, requests, *options):
-    """Learn the events and answer the requests."""
+    """Learn the events and answer the requests, at an α of 1 unless the options give another."""
     model, output, rejected = folder / "model.avro", folder / "out.jsonl", folder / "bad.jsonl"
     summary = linucb(
         *("train", write_jsonl(folder / "events.jsonl", events), "--model", model),
         *("--requests", write_jsonl(folder / "requests.jsonl", requests), "--output", output),
-        *("--rejected", rejected, "--max-rejected", 1, *options),
+        *("--rejected", rejected, "--max-rejected", 1, "--alpha", 1, *options),
     )
     return SimpleNamespace(
         summary=summary, arms=inspected(model)["arms"], decisions=read_jsonl(output), bad=read_jsonl(rejected)

@@ -108,9 +108,10 @@ def test_the_item_table_gains_a_column_and_a_category_when_asked():
         ("--features age --hashed device:8", "--hashed device:16", "--hashed device is 8"),
         ("--shared-only --features age,spend", "--features age", "none can be dropped"),
         ("--features age,visits", "--features age --categorical visits", "cannot be put in --categorical"),
-        ("--features age", "--intercept", "would have had 1"),
+        ("--features age --no-intercept", "--intercept", "would have had 1"),
+        ("--features age", "--no-intercept", "--drop-features intercept"),
         ("--features age", "--half-life 1d", "half-life is none"),
-        ("--features age", "--drop-features age", "every feature"),
+        ("--features age --no-intercept", "--drop-features age", "every feature"),
     ],
 )
 def test_what_cannot_be_exact_is_refused(before, after, said):

@@ -85,13 +85,15 @@ def test_open_joins_follow_a_change_of_features_and_ids_that_count_from_one_each
     write_day(1, decisions=decisions)
     assert linucb(*line(1, "--features", "visits,spend"))["amended"]
     both = until_midnight(2)
-    assert_is_fresh("m.avro", without(both[:600], "visits") + both[600:], features=["spend", "visits"])
+    assert_is_fresh(
+        "m.avro", without(both[:600], "visits") + both[600:], features=["spend", "visits", "intercept"]
+    )
 
 
 def test_open_joins_past_the_limit_are_told(monkeypatch):
     monkeypatch.setattr("linucb.join.batch.CARRIED_BYTES", 200)
     write_day(0)
-    (warning,) = linucb(*line(0, "--features", "age"))["warnings"]
+    (warning,) = linucb(*line(0, "--features", "age", "--no-intercept"))["warnings"]
     assert "has room for 2 open joins" in warning
 
 

@@ -124,7 +124,9 @@ def test_columns_past_float64_are_named(tmp_path):
         for i in range(100)
     ]
     log = write_jsonl(tmp_path / "log.jsonl", events)
-    summary = linucb("train", log, "--model", tmp_path / "model.avro", "--features", "age,sent,seen")
+    summary = linucb(
+        "train", log, "--model", tmp_path / "model.avro", "--features", "age,sent,seen", "--no-intercept"
+    )
     (warning,) = summary["warnings"]
     assert "sent, seen" in warning and "age" not in warning
 

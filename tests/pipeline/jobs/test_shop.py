@@ -31,7 +31,9 @@ def encoder(rows, numeric, categorical):
 def shop(tmp_path_factory):
     model = tmp_path_factory.mktemp("shop") / "shop.avro"
     features = "--categorical", "user_feature_*", "--features", "user-item_affinity_*", "--intercept"
-    return model, linucb("train", shared("data/obd/random-men.csv.gz"), "--model", model, *COLUMNS, *features)
+    return model, linucb(
+        "train", shared("data/obd/random-men.csv.gz"), "--model", model, *COLUMNS, *features, "--alpha", 1
+    )
 
 
 def test_the_model_is_the_ridge_solution(shop):

@@ -159,7 +159,7 @@ def test_an_id_that_names_nobody_draws_no_group(nobody):
     )
     assert named.groups.tolist() == unnamed.groups.tolist() and len(set(named.groups)) == 2
     assert named[0].to_record()["control_by"] is None
-    control = bandit._policy.control
+    control = bandit._state.scorer().policy.control
     assert [control.group(str(i), nobody, 0)[1]["group"] for i in ids] == named.groups.tolist()
 
 

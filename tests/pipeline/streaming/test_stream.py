@@ -75,7 +75,9 @@ def test_its_own_decisions_close_the_loop(tmp_path, model):
     with stream(*words) as running:
         running.counted(learned=20, rewards_joined=10)
     shown = [decision["arm"] for decision in decisions_in(out)]
-    assert_is_ridge(model, [{"arm": arm, "context": [i], "reward": 1 - i % 2} for i, arm in enumerate(shown)])
+    assert_is_ridge(
+        model, [{"arm": arm, "context": [i, 1], "reward": 1 - i % 2} for i, arm in enumerate(shown)]
+    )
 
 
 def test_a_backlog_is_learned_before_waiting_requests_meet_an_empty_model(tmp_path, answering):

@@ -15,6 +15,8 @@ ID_AND_TIME = ("event_id", "timestamp")
 DECIDED_FIELDS = ("arm", "propensity", "score", "mean", "width", "model_version", "ranking")
 ITEM_FIELDS = ("slots", "arm_features", "catalogue_version")  # under --slots and --catalogue
 CONTROL_FIELDS = ("group", "control_share", "control_by")  # the last is the visitor's key
+RULE_FIELDS = ("exclude", "pin", "where", "max_per")  # a request's business rules
+STEERING_FIELDS = (*RULE_FIELDS, "deferred")  # of a request, which say nothing of its visitor
 # The field that gives one vector per candidate, in place of a common one.
 PER_CANDIDATE = {"context": "candidate_contexts", "shared_context": "candidate_shared_contexts"}
 # A decision keeps its request's field under this prefix if it has one of that name: `width` may be a feature.

@@ -11,6 +11,7 @@ from linucb.data.arrays import Floats
 from linucb.data.fields import (
     ITEM_FIELDS,
     PER_CANDIDATE,
+    STEERING_FIELDS,
     are_decisions,
     is_page,
     listed_features,
@@ -54,6 +55,7 @@ _STANDARD = (
     "candidates",
     "slot",
     *ITEM_FIELDS,
+    *STEERING_FIELDS,
 )
 _VECTORS = (*PER_CANDIDATE, *PER_CANDIDATE.values())
 

@@ -25,9 +25,9 @@ from linucb.policy.thompson import GRID_POINTS, integrate
 
 TREATMENT, ANY, FIRST = range(3)  # who chooses: the policy, or a control group's baseline
 UNDECIDED = -1  # in place of a choice that needs its draw, which most do not
-# The lines of `Scratch`. The first four are by candidate, and the rest by those that are left.
-SCORE, MEAN, WIDTH, _CEILING, _PLACE, _MERIT, _SPREAD, _CHANCE, _LINES = range(9)
-_LARGEST = sys.float_info.max
+# The lines of `Scratch`. The first four are by candidate, the last by slot, and the rest by those left.
+SCORE, MEAN, WIDTH, _CEILING, _PLACE, _MERIT, _SPREAD, _CHANCE, _SHOWN, _LINES = range(10)
+_SMALLEST, _LARGEST = sys.float_info.min, sys.float_info.max
 _MOST_LEADERS = 16  # for more, skipping the other candidates is not worth keeping these in order
 
 
@@ -160,6 +160,50 @@ def _chances(scratch: Scratch, count: int, kind: int, alpha: float, epsilon: flo
 
 
 @exact_loop
+def _open_slot(
+    scratch: Scratch, limits: Ints, slot: int, left: int, kind: int, alpha: float, epsilon: float, unit: float
+) -> tuple[int, int]:
+    """Where those that may take this slot start and stop among the candidates left. Sets their chances."""
+    places, free = scratch.lines[_PLACE], left
+    while len(limits) and free and limits[int(places[free - 1]), 0] >= 0:
+        free -= 1
+    # A page has no gaps, so a pinned arm moves up if nothing else is left.
+    if free < left and (free == 0 or limits[int(places[free]), 0] == slot):
+        scratch.lines[_CHANCE, free] = 1.0
+        return free, free + 1
+    _chances(scratch, free, kind, alpha, epsilon, unit)
+    return 0, free
+
+
+@exact_loop
+def _in_group(limits: Ints, k: int, group: int) -> bool:
+    found = False
+    for column in range(1, limits.shape[1], 2):
+        found |= limits[k, column] == group
+    return found
+
+
+@exact_loop
+def _close_slot(lines: Floats, limits: Ints, slot: int, left: int, pick: int) -> int:
+    """Takes out the `pick`, and the rest of any group that it fills. Gives how many are then left."""
+    chosen, left = int(lines[_PLACE, pick]), left - 1
+    lines[_SHOWN, slot] = chosen
+    for k in range(pick, left):
+        lines[_PLACE, k], lines[_MERIT, k] = lines[_PLACE, k + 1], lines[_MERIT, k + 1]
+    for column in range(1, limits.shape[1], 2):
+        group, room = limits[chosen, column], limits[chosen, column + 1]
+        for above in range(slot + 1):
+            room -= _in_group(limits, int(lines[_SHOWN, above]), group)
+        if group >= 0 and room <= 0:
+            kept = 0
+            for k in range(left):
+                lines[_PLACE, kept], lines[_MERIT, kept] = lines[_PLACE, k], lines[_MERIT, k]
+                kept += not _in_group(limits, int(lines[_PLACE, k]), group)
+            left = kept
+    return left
+
+
+@exact_loop
 def _pick(chances: Floats, drawn: bool, draw: float) -> int:
     """Lay the probabilities end to end, and take the candidate on which the draw falls."""
     total, end = 0.0, 0.0
@@ -177,14 +221,12 @@ def _pick(chances: Floats, drawn: bool, draw: float) -> int:
 
 
 @exact_loop
-def _tabulate(lines: Floats, left: int, wanted: int, out: Floats) -> int:
-    """Writes out the chances by candidate, and gives the place of the `wanted` one among those left."""
-    found = UNDECIDED
-    for place in range(left):
-        out[int(lines[_PLACE, place])] = lines[_CHANCE, place]
+def _place_of(lines: Floats, start: int, stop: int, wanted: int) -> int:
+    """Of the `wanted` candidate among those left, or UNDECIDED."""
+    for place in range(start, stop):
         if lines[_PLACE, place] == wanted:
-            found = place
-    return found
+            return place
+    return UNDECIDED
 
 
 @exact_loop
@@ -248,10 +290,13 @@ def decide(
     kind, epsilon = (rule.kind, rule.epsilon) if chooser == TREATMENT else (OPTIMISTIC, 0.0)
     pages, tabulating = outcome.chances.shape[1], len(outcome.table) > 0
     greedy = chooser == TREATMENT and kind != THOMPSON and kind != UNIFORM and not (epsilon or tabulating)
+    limits = lineups.limits
     for request in requests:
         i, first, stop = request[0], request[1], request[2] or len(lineups.rows)
         part = slice(first, stop)
-        lineup = Lineup(lineups.rows[part], lineups.positions[part], lineups.items, lineups.item_spans[part])
+        lineup = Lineup(
+            lineups.rows[part], lineups.positions[part], lineups.items, lineups.item_spans[part], limits
+        )
         x, count = contexts[request[3] : request[4] or len(contexts)], stop - first
         stride = arms.stride if len(x) > arms.stride else 0
         slots, top_k = min(count, pages), min(count, outcome.picks.shape[1] - pages)
@@ -261,9 +306,9 @@ def decide(
         if rule.kind == COUNTING:
             _rate_by_counts(arms, lineup, alpha, lines)
         else:
-            keep = count if rule.kind == THOMPSON or tabulating else max(slots, top_k)
+            keep = count if rule.kind == THOMPSON or tabulating or len(limits) else max(slots, top_k)
             k = _rate(arms, lineup, x, stride, bonus, unit, keep, lines)
-        if k != UNDECIDED and greedy and slots == 1:
+        if k != UNDECIDED and greedy and slots == 1 and not len(limits):
             outcome.picks[i, 0], outcome.chances[i, 0] = first + k, 1.0
         else:
             for k in range(count):
@@ -271,13 +316,18 @@ def decide(
                 lines[_MERIT, k] = (
                     lines[SCORE, k] if chooser == TREATMENT else -lineup.positions[k] * (chooser == FIRST)
                 )
+            left, tie_unit = count, unit if chooser == TREATMENT else 1.0
             for slot in range(slots):
-                left = count - slot
-                _chances(scratch, left, kind, alpha, epsilon, unit if chooser == TREATMENT else 1.0)
+                if not left:
+                    outcome.picks[i, slot] = UNDECIDED
+                    continue
+                low, high = _open_slot(scratch, limits, slot, left, kind, alpha, epsilon, tie_unit)
                 if tabulating:
-                    pick = _tabulate(lines, left, outcome.picks[i, slot], outcome.table[i, 3 + slot])
+                    for k in range(low, high):
+                        outcome.table[i, 3 + slot, int(lines[_PLACE, k])] = lines[_CHANCE, k]
+                    pick = _place_of(lines, low, high, outcome.picks[i, slot])
                 else:
-                    pick = _pick(lines[_CHANCE][:left], drawn, outcome.chances[i, slot])
+                    pick = low + _pick(lines[_CHANCE][low:high], drawn, outcome.chances[i, slot])
                 if pick == UNDECIDED:
                     outcome.picks[i, 0] = UNDECIDED
                     break
@@ -285,8 +335,8 @@ def decide(
                     first + int(lines[_PLACE, pick]),
                     lines[_CHANCE, pick],
                 )
-                for k in range(pick, left - 1 if slot + 1 < slots else 0):
-                    lines[_PLACE, k], lines[_MERIT, k] = lines[_PLACE, k + 1], lines[_MERIT, k + 1]
+                if slot + 1 < slots:
+                    left = _close_slot(lines, limits, slot, left, pick)
         for line in range(3 if tabulating else 0):
             for k in range(count):
                 outcome.table[i, line, k] = lines[line, k]
@@ -304,3 +354,62 @@ def decide(
             ranked[place] += first
         answer = first + k, outcome.chances[i, 0], lines[SCORE, k], lines[MEAN, k], lines[WIDTH, k]
     return answer
+
+
+@exact_loop
+def _reach(
+    rule: Rule, unit: float, scratch: Scratch, limits: Ints, count: int, wanted: int, draws: Floats
+) -> tuple[float, bool]:
+    """An unbiased estimate of the `wanted` candidate's chance in the slot below those of the `draws`.
+
+    The slots above are drawn among the others, and weighted by the chance that one of those is picked.
+    Also says whether another draw would give the same.
+    """
+    lines, left, weight, forced = scratch.lines, count, 1.0, True
+    chances = lines[_CHANCE]
+    for k in range(count):
+        lines[_PLACE, k], lines[_MERIT, k] = k, lines[SCORE, k]
+    for slot in range(len(draws) + 1):
+        if not left:
+            break
+        low, high = _open_slot(scratch, limits, slot, left, rule.kind, rule.alpha, rule.epsilon, unit)
+        place, own = _place_of(lines, low, high, wanted), 0.0
+        if place != UNDECIDED:
+            own, chances[place] = chances[place], 0.0
+        if slot == len(draws):
+            return weight * own, forced
+        others = _reaching(chances[low:high], _SMALLEST)
+        if not others:
+            break
+        weight, forced = weight * (1.0 - own), forced and others == 1
+        left = _close_slot(lines, limits, slot, left, low + _pick(chances[low:high], True, draws[slot]))
+    return 0.0, forced
+
+
+@exact_loop
+def marginalize(
+    rule: Rule,
+    unit: float,
+    scratch: Scratch,
+    limits: Ints,
+    ratings: Floats,
+    sizes: Ints,
+    wanted: Ints,
+    draws: Floats,
+    out: Floats,
+) -> None:
+    """Sets `out[i, slot]` to the chance that candidate `wanted[i, slot]` is shown there.
+
+    The `ratings` are (n, 2, candidates) scores and widths, and the `draws` are (n, pages, slots).
+    """
+    alike = rule.kind == UNIFORM and limits.shape[1] <= 1  # it makes no difference which others were drawn
+    for i in range(len(sizes)):
+        for k in range(sizes[i]):
+            scratch.lines[SCORE, k], scratch.lines[WIDTH, k] = ratings[i, 0, k], ratings[i, 1, k]
+        for slot in range(wanted.shape[1]):
+            for page in range(draws.shape[1] if wanted[i, slot] >= 0 else 0):
+                above = draws[i, page][:slot]
+                chance, forced = _reach(rule, unit, scratch, limits, sizes[i], wanted[i, slot], above)
+                out[i, slot] += (chance - out[i, slot]) / (page + 1)
+                if forced or alike:
+                    break

@@ -13,13 +13,14 @@ from linucb.errors import BadRecord
 from linucb.model.posteriors import Posterior
 from linucb.model.posteriors.arms import Lineup, reward_scale
 from linucb.model.posteriors.disjoint import end_to_end
-from linucb.policy.choice import ANY, FIRST, TREATMENT, UNDECIDED, Outcome, Scratch, decide
+from linucb.policy.choice import ANY, FIRST, TREATMENT, UNDECIDED, Outcome, Scratch, decide, marginalize
 from linucb.policy.control import NO_FIRST
 from linucb.policy.policy import THOMPSON, Policy
 from linucb.policy.thompson import WITHOUT_INTEGRAL
 
 NO_CANDIDATES = "the request lists no candidates on offer, and the model has no arms yet or needs a catalogue"
 _RATED_NUMBERS = 2**19
+_PAGES_DRAWN, _THOMPSON_PAGES_DRAWN = 16, 4  # for a marginal; each slot of Thompson's costs an integral
 _ONE_REQUEST = np.zeros((1, 5), np.int64)
 _new_tuple = tuple.__new__  # a named tuple's own constructor is written in Python
 
@@ -50,6 +51,8 @@ class Rated(NamedTuple):
     chances: Floats  # (n, slots, candidates), given the arms that were shown in the slots above
     shown: Ints  # (n, slots): which candidate those are, or -1
     sizes: Ints  # (n,) how many candidates each has
+    eligible: Bools  # like `chances`: those that the slots above and the request's rules leave for the slot
+    limits: Ints  # as in their `Lineup`
 
 
 class Scorer:
@@ -261,7 +264,7 @@ class Scorer:
                 matches = logged[:, None] == shown[rows][:, :, None]
                 places = np.where(matches.any(axis=2), matches.argmax(axis=2), -1)
                 table = np.zeros((len(rows), 3 + pages, widest))
-                table[:, 0] = -np.inf
+                table[:, 0], table[:, 3:] = -np.inf, -1.0
                 outcome = Outcome.of(len(rows), pages, 0)._replace(picks=places.copy(), table=table)
                 self._run(part, TREATMENT, False, outcome)
                 yield Rated(
@@ -271,10 +274,47 @@ class Scorer:
                     table[:, 0],
                     table[:, 1],
                     table[:, 2],
-                    table[:, 3:],
+                    np.maximum(table[:, 3:], 0.0),
                     places,
                     sizes,
+                    table[:, 3:] >= 0,
+                    batch.lineup.limits,
                 )
+
+    def marginals(self, requests: Requests, arms: Sequence[str], shown: Ints) -> Floats:
+        """(n, slots): the chance that request i's page has `arms[shown[i, slot]]` there, whatever is above.
+
+        The arguments are those of `rate`: the requests are `answerable`, and `shown` is (n, slots), with -1
+        where no chance is wanted. That gives 0, as does an arm that is no candidate. The requests' rules
+        apply, and a control group does not. The top slot is exact, and so are pages that are certain, or
+        uniformly random without `max_per`. The rest are unbiased estimates from seeded draws.
+        """
+        found = np.zeros(shown.shape)
+        for rated in self.rate(requests, arms, shown):
+            found[rated.rows] = self.marginals_of(rated)
+        return found
+
+    def marginals_of(self, rated: Rated) -> Floats:
+        """`marginals`, for a caller that has the ratings already."""
+        policy, (count, slots) = self.tuned(), rated.shown.shape
+        is_thompson = policy.kind == THOMPSON
+        pages = _THOMPSON_PAGES_DRAWN if is_thompson else _PAGES_DRAWN
+        random = np.random.default_rng([int(policy.seed) % 2**64, int(rated.rows[0])])
+        strata = random.permuted(np.tile(np.arange(pages)[:, None], (count, 1, slots)), axis=1)
+        draws, found = (strata + random.random(strata.shape)) / pages, np.zeros((count, slots))
+        kernel(marginalize, () if is_thompson else WITHOUT_INTEGRAL).run_block(
+            int(rated.sizes.sum()) * slots**2 * (4e-4 if is_thompson else 2e-5),
+            policy.rule,
+            float(policy.unit),
+            Scratch.of(rated.scores.shape[1], policy.kind),
+            rated.limits,
+            np.stack([rated.scores, rated.widths], axis=1),
+            rated.sizes,
+            np.ascontiguousarray(rated.shown),
+            draws,
+            found,
+        )
+        return found
 
     def _batches(self, requests: Requests) -> Iterator[_Batch]:
         """The requests that list no candidates, and then the others."""

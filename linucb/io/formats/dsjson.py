@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from linucb.data.fields import DECIDED_FIELDS, ITEM_FIELDS, PER_CANDIDATE
+from linucb.data.fields import DECIDED_FIELDS, ITEM_FIELDS, PER_CANDIDATE, STEERING_FIELDS
 from linucb.data.times import NO_TIME, as_time
 from linucb.data.values import as_number, as_text, plain_name
 from linucb.errors import BadRecord, LinUCBError
@@ -19,7 +19,7 @@ from linucb.io.options import COLUMN_OPTIONS, Reading
 
 _RESERVED = frozenset(
     [*COLUMN_OPTIONS, *DECIDED_FIELDS, *ITEM_FIELDS, *PER_CANDIDATE, *PER_CANDIDATE.values()]
-) | {"candidates", "slot", "slots"}
+) | {"candidates", "slot", "slots", *STEERING_FIELDS}
 _MOVED = "c_"  # before the name of a feature that one of our fields has
 _FLOAT32 = 1e-5  # the relative error of a number that was once single precision, with room to spare
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linucb.data.fields import ITEM_FIELDS, PER_CANDIDATE
+from linucb.data.fields import ITEM_FIELDS, PER_CANDIDATE, STEERING_FIELDS
 from linucb.data.values import ROW_NUMBERS, plain_name
 from linucb.errors import BadRecord, UsageError
 from linucb.features.encoder import Encoder
@@ -124,6 +124,7 @@ def named_terms(training: Training, reading: Reading, sample: Sequence[Table]) -
         *roles,
         *(plain_name(term.field) for term in asked),
         "candidates",
+        *STEERING_FIELDS,
         *PER_CANDIDATE,
         *PER_CANDIDATE.values(),
     }

@@ -17,6 +17,7 @@ FACTORED, NOTES = SUMS, SUMS + 1  # in an arm's notes: whether its matrix is a f
 # Also in the state: how many rows and arms there are, and the time at which the rows' weights are true.
 RIDGE, ROWS, OFFERED, HALF_LIFE, EPOCH, STATE = range(SUMS, SUMS + 6)
 _MOST_GROWTH = 1.02
+NO_LIMITS = np.empty((0, 0), np.int64)
 
 
 class Arms(NamedTuple):
@@ -42,6 +43,9 @@ class Lineup(NamedTuple):
     positions: Ints  # where the request listed each
     items: Any  # encoded features, end to end
     item_spans: Ints  # (candidates, 2), where each one's start and stop; empty if none has any
+    # Of one lineup with pins or `max_per`, whose pinned arms come last, by slot. A candidate's row is its
+    # slot or -1, and then pairs of a group that it is in, or -1, and how many of that group may be chosen.
+    limits: Ints = NO_LIMITS
 
 
 class Waiting(NamedTuple):

@@ -43,7 +43,7 @@ class JoinStore(Protocol):
 
 def outputs(results: Iterable[Joined]) -> Iterator[Any]:
     for events, rejected, counts in results:
-        if events is not None:
+        if events:
             yield events
         yield from report(
             counts | {"rejected": sum(r.reason in ("late_decision", "open_join") for r in rejected)}, rejected

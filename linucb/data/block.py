@@ -54,7 +54,8 @@ class Block:
 
     def to_bytes(self, **header: Any) -> bytes:
         notes = {_NOTE + name: note for name, note in self.notes.items()}
-        return packing.pack(header, **{name: getattr(self, name) for name in self.COLUMNS}, **notes)
+        stored = [name for name in self.COLUMNS if name not in self.GAPS or getattr(self, name) is not None]
+        return packing.pack(header, **{name: getattr(self, name) for name in stored}, **notes)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

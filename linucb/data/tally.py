@@ -43,6 +43,14 @@ _NONE_JOINED = {
 }
 _ENOUGH_SLOTS = 10  # with none of them the top one, to show that they count from 1
 ODD_ARM = "odd_arm:"  # with a word such as NA or Total, the count of the events whose arm that is
+LACKS_METRIC = "lacks_metric:"  # with a name in --reward-weights, the count of the rewards that are not of it
+_NO_IMPRESSIONS = (
+    "decisions are deferred, and no impression has joined any, so only those with a reward are learned. "
+    "Send an impression for all that is seen, within --reward-wait"
+)
+_OFF_PAGE = (
+    "some impressions name a slot or an arm that their decision lacks; slots count from 0, or --first-slot"
+)
 
 
 @dataclass
@@ -109,6 +117,8 @@ class Tally:
         self.warnings += [doubt for doubt in self.doubts() if doubt not in self.warnings]
         if self.counts["joined"] and self.counts["rewards_unmatched"] >= _ENOUGH_STRAYS:
             check_ids_match(self.counts)
+        if (cause := self.misspelled_metrics()) and 0 < self.counts["joined"] == self.counts["defaulted"]:
+            raise LinUCBError(f"every decision would get the default reward, since {cause}")
         for name, cause in _NONE_JOINED.items():
             if self.counts[name] >= _ENOUGH_STRAYS and not self.counts["rewards_joined"]:
                 raise LinUCBError(
@@ -125,10 +135,35 @@ class Tally:
             return f"no reward names the top slot, 0, and {past:,} name the one after a page's last, {cure}"
         return None
 
+    def _absent_metrics(self) -> list[str]:
+        """Those of --reward-weights that no reward has."""
+        total = self.counts["rewards_under_weights"]
+        absent = [name for name, n in self.counts.items() if name.startswith(LACKS_METRIC) and n == total > 0]
+        return sorted(name.removeprefix(LACKS_METRIC) for name in absent)
+
+    def misspelled_metrics(self) -> str | None:
+        """The cause and the cure, if none of many rewards has any metric of --reward-weights."""
+        if self.counts["rewards_under_weights"] < _ENOUGH_STRAYS or self.counts["rewards_named_in_weights"]:
+            return None
+        return _no_metric(self._absent_metrics())
+
+    def outcome_doubts(self) -> list[str]:
+        """Warnings about impressions and metrics, whose words stay the same as a stream goes on."""
+        counts, found = self.counts, []
+        if counts["not_shown"] >= _ENOUGH_STRAYS and not counts["impressions_joined"]:
+            found.append(_NO_IMPRESSIONS)
+        if counts["impressions_off_page"]:
+            found.append(_OFF_PAGE)
+        if cause := self.misspelled_metrics():
+            found.append(cause)
+        return found
+
     def doubts(self) -> list[str]:
         """Warnings that only a whole batch can give."""
         counts = self.counts
-        found = []
+        found = self.outcome_doubts()
+        if (absent := self._absent_metrics()) and not self.misspelled_metrics():
+            found.append(_no_metric(absent))
         for word in sorted(name.removeprefix(ODD_ARM) for name in counts if name.startswith(ODD_ARM)):
             advice = f"If that means no value, leave those out or, in CSV, give --null {shlex.quote(word)}"
             advice = "If that is a row of totals, remove it" if word.lower() in TOTAL_WORDS else advice
@@ -138,6 +173,10 @@ class Tally:
                 f"no reward is for any of the decisions, so all have the default reward. {_ID_ADVICE}"
             )
         return found
+
+
+def _no_metric(names: list[str]) -> str:
+    return f"no reward has the metric {' or '.join(map(repr, names))}; check the spelling in --reward-weights"
 
 
 def check_ids_match(counts: Counter[str]) -> None:

@@ -31,7 +31,7 @@ def reencoded(events: Events, old: Encoder, new: Encoder) -> Events:
         for row, record in enumerate(map(orjson.loads, events.notes[RECORD])):
             fresh = reader.event(record["visitor"], record["arm"], record["item"])
             contexts[row, : new.dimension - new.positions] = fresh[: new.dimension - new.positions]
-    return replace(events, contexts=contexts, notes=events.notes if new.is_provisional else {})
+    return replace(events if new.is_provisional else events.without_notes(RECORD), contexts=contexts)
 
 
 def added(old: Encoder, new: Encoder) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, groups, texts
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.data.fields import place_among
 from linucb.data.inputs import Input
 from linucb.data.requests import FreshIds, Requests
@@ -134,7 +134,8 @@ class ChoiceKind(EventKind):
     def block(self, parser: Parser, split: Split) -> Logged:
         events = self.every_row(parser, split)
         if self.visitors:
-            events = replace(events, notes={"visitor": _visitor_keys(parser, self.visitors)})
+            keys = _visitor_keys(parser, self.visitors)
+            events = replace(events, notes={**events.without_notes(RECORD).notes, "visitor": keys})
         if events.propensities is not None:
             message = f"a propensity below {self.least_propensity:g} cannot be that of a choice that was made"
             parser.reject(events.propensities < self.least_propensity, "bad_propensity", message)

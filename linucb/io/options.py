@@ -46,6 +46,24 @@ def _buckets(text: str) -> list[tuple[str, int]]:
     return [(column, int(buckets)) for column, _, buckets in pairs]
 
 
+def _weights(text: str) -> list[tuple[str, float]]:
+    pairs = [re.fullmatch(r"(.+)[=:]([^=:]+)", name) for name in names(text)]
+    if not all(pairs):
+        raise UsageError(f"must be METRIC=WEIGHT, such as click=1,purchase=20, not {text!r}")
+    return [(pair[1], number(pair[2])) for pair in pairs if pair]
+
+
+def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
+    from linucb.data.events import MAX_METRICS, metric_key  # NumPy is not loaded for --help
+
+    folded = {metric_key(name): float(weight) for name, weight in weights.items()}
+    if len(folded) < len(weights) or len(folded) > MAX_METRICS or "" in folded:
+        raise UsageError(f"--reward-weights takes up to {MAX_METRICS} metrics, each named once")
+    if not all(abs(weight) <= MAX_MAGNITUDE for weight in folded.values()):
+        raise UsageError("a metric's weight must be a finite number")
+    return folded
+
+
 _first = checked("0 or 1", int, lambda value: value in (0, 1))
 _slots = checked(f"a whole number from 1 to {MAX_SLOTS}", int, lambda value: 1 <= value <= MAX_SLOTS)
 
@@ -81,6 +99,13 @@ class Reading:
     reward_id_column: str | None = _joining("the rewards' column that holds the event id", "NAME")
     reward_time_column: str | None = _joining("the rewards' column that holds the time", "NAME")
     reward_value: float | None = _joining("what each row is worth, for a table of clicks", "N", number)
+    reward_weights: Mapping[str, float] | None = _joining(
+        "what each metric adds to the reward, such as click=1,purchase=20 (1 each)",
+        "METRIC=N",
+        _weights,
+        repeats=True,
+        gather=dict,
+    )
     first_slot: int = _column("the number of the top slot in a `slot` column (0)", "0|1", _first, default=0)
     delimiter: str | None = _column("between a CSV file's cells, or `tab` (sniffed)", "CHAR", _delimiter)
     skip_lines: int = _column("above a CSV file's header (sniffed)", "N", count, default=0)
@@ -119,6 +144,8 @@ class Reading:
             raise UsageError(f"the time unit must be s, ms, us or ns, not {self.time_unit!r}")
         if self.reward_value is not None and not abs(self.reward_value) <= MAX_MAGNITUDE:
             raise UsageError(f"the reward value must be a finite number, not {self.reward_value}")
+        if self.reward_weights is not None:
+            object.__setattr__(self, "reward_weights", _checked_weights(self.reward_weights) or None)
         try:
             since, until = self.time_range
         except ValueError as error:
@@ -144,7 +171,7 @@ class Reading:
     @property
     def reward_options(self) -> dict[str, Any]:
         """Those that were given, for the model to remember."""
-        kept = "reward_id_column", "reward_time_column", "reward_value"
+        kept = "reward_id_column", "reward_time_column", "reward_value", "reward_weights"
         return {name: value for name in kept if (value := getattr(self, name)) is not None}
 
     def at_any_time(self) -> Self:

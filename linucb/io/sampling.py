@@ -56,13 +56,14 @@ class LogSample:
         return self._rewarded(blocks, settings) if self._kind.is_joined else blocks
 
     def _rewarded(self, blocks: list[Events], settings: Settings) -> list[Events]:
-        """Near enough for a fit: a page's rewards are shared by its slots, and none is late."""
+        """Near enough for a fit: a page's slots share its rewards and impressions, and none is late."""
         wanted = {id_ for block in blocks for id_ in block.column("ids")}
         sums, read = dict[str, float](), 0
         until = np.inf if self._rewards else -np.inf
         reading = self._reading.for_rewards()
         for rewards in _blocks(Reader(RewardKind(), settings, reading), files.tables(self._rewards, reading)):
-            for id_, value in zip(rewards.ids, rewards.values.tolist(), strict=True):
+            worth = np.where(rewards.is_impression, 0.0, rewards.values * rewards.column("weights"))
+            for id_, value in zip(rewards.ids, worth.tolist(), strict=True):
                 if id_ in wanted:
                     sums[id_] = sums.get(id_, 0.0) + value
             if (read := read + len(rewards)) > _REWARDS_READ:
@@ -72,7 +73,9 @@ class LogSample:
         for block in blocks:
             _, pages, sizes = np.unique(block.column("ids"), return_inverse=True, return_counts=True)
             values = np.array([sums.get(id_, 0.0) for id_ in block.column("ids")]) / sizes[pages]
-            rewarded.append(replace(block, rewards=np.where(block.times < until, values, np.nan)))
+            unseen = block.unseen & np.array([id_ not in sums for id_ in block.column("ids")], bool)
+            known = (block.times < until) & ~unseen
+            rewarded.append(replace(block, rewards=np.where(known, values, np.nan)))
         return rewarded
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from linucb.data.arrays import Bools, Floats, Ints, Texts
-from linucb.data.events import Events
+from linucb.data.events import METRIC, UNSEEN, Events
 from linucb.data.times import NO_TIME, format_time
 from linucb.features.changes import reencoded
 from linucb.features.encoder import Encoder
@@ -33,7 +33,7 @@ def _end_of(times: Ints) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Carried:
-    """Decisions, with the reward that each was learned with.
+    """Decisions, with the reward that each was learned with. Those that are `unseen` were not learned.
 
     The `rewards` are theirs so far, and those whose decision may be among the next log's first.
     """
@@ -72,7 +72,8 @@ class Carried:
         theirs = has_id_in(rewards.ids, kept.ids) & (rewards.times >= since - wait)
         strays = np.flatnonzero((rewards.times >= since) & ~has_id_in(rewards.ids, decisions.ids))
         theirs[strays[np.argsort(rewards.times[strays])[:room]]] = True
-        return type(self)(replace(kept, propensities=None), rewards.take(theirs), self.last_reward, cut_at)
+        kept = replace(kept.without_notes(METRIC), propensities=None)
+        return type(self)(kept, rewards.take(theirs), self.last_reward, cut_at)
 
     def warnings(self, wait: int) -> list[str]:
         if self.cut_at == NO_TIME or self.cut_at < self._open_since(wait):
@@ -124,7 +125,7 @@ class Amendment(NamedTuple):
 
 
 class BatchJoin(NamedTuple):
-    results: list[Joined]  # the first has the events, if there are any
+    results: list[Joined]  # the first has the events of the new decisions, if there are any
     amendment: Amendment | None
     carried: Carried  # every decision and reward, yet to be trimmed
 
@@ -148,16 +149,21 @@ def join_batch(
     new, results, amendment = new.take(~repeated) if repeated.any() else new, [], None
     if len(new):
         joined, others = match(new, waiting, rules)
-        results, new, waiting = [joined], joined.events or new, waiting.take(others)
+        results, new, waiting = [joined.shown()], joined.events or new, waiting.take(others)
     waiting = waiting.take(waiting.sources.astype(bool))
     if len(old.decisions):
-        joined, values, others = _join_again(old.decisions, old.rewards.take(theirs), waiting, rules)
-        if (changed := values != old.decisions.rewards).any():
-            amendment = Amendment(old.decisions.take(changed), values[changed])
-        results.append(joined._replace(counts=joined.counts | {"amended": int(changed.sum())}))
-        old, waiting = replace(old, decisions=replace(old.decisions, rewards=values)), waiting.take(others)
+        before = old.decisions
+        (after, rejected, counts), others = _join_again(before, old.rewards.take(theirs), waiting, rules)
+        assert after is not None
+        if (changed := ~before.unseen & (after.rewards != before.rewards)).any():
+            amendment = Amendment(before.without_notes(UNSEEN).take(changed), after.rewards[changed])
+        shown = after.without_notes(UNSEEN).take(before.unseen & ~after.unseen)
+        counts |= {"amended": int(changed.sum()), "shown_later": len(shown)}
+        results.append(Joined(shown or None, rejected, counts))
+        old, waiting = replace(old, decisions=after), waiting.take(others)
 
     # A reward whose decision is no part of this run is out of range, and not unmatched.
+    waiting = waiting.without_impressions()
     outside = (waiting.times < rules.since + rules.wait) | (waiting.times >= rules.until)
     outside |= waiting.times <= min(learned_until, new.times.min(initial=learned_until + 1) - 1)
     counts = {"duplicate": int(repeated.sum()), "rewards_out_of_range": int(outside.sum())}
@@ -169,10 +175,12 @@ def join_batch(
 def _not_given(early: Rewards, given: Rewards) -> Rewards:
     """One that this run's files hold too is counted as theirs."""
     again = given.take(has_id_in(given.ids, early.ids)) if len(early) else early
-    known = set(zip(again.ids, again.times.tolist(), strict=True))
-    return early.take(
-        np.array([key not in known for key in zip(early.ids, early.times.tolist(), strict=True)], bool)
-    )
+    known = set(_moments(again.without_impressions()))
+    return early.take(np.array([key not in known for key in _moments(early)], bool) | early.is_impression)
+
+
+def _moments(rewards: Rewards) -> Iterable[tuple[str, int, str | None]]:
+    return zip(rewards.ids, rewards.times.tolist(), rewards.column("metrics"), strict=True)
 
 
 def _repeats(new: Events, old: Events, wait: int) -> Bools:
@@ -185,15 +193,18 @@ def _repeats(new: Events, old: Events, wait: int) -> Bools:
     return found
 
 
-def _join_again(old: Events, had: Rewards, more: Rewards, rules: JoinRules) -> tuple[Joined, Floats, Bools]:
-    """What is new in the result, each decision's reward, and which of the `more` are for none of them."""
+def _join_again(old: Events, had: Rewards, more: Rewards, rules: JoinRules) -> tuple[Joined, Bools]:
+    """The decisions as they now stand, what is new in the result, and the `more` that are for none."""
     before, _ = match(old, had, rules)
     after, others = match(old, Rewards.concat([had, more]), rules)
     assert before.events is not None and after.events is not None
     counts = {
-        name: count - before.counts.get(name, 0) for name, count in after.counts.items() if "rewards_" in name
+        name: count - before.counts.get(name, 0)
+        for name, count in after.counts.items()
+        if name.startswith(("rewards_", "impressions_"))
     }
     # Only a new reward changes a decision's, whatever else this run's rules say.
-    values = np.where(before.events.rewards != after.events.rewards, after.events.rewards, old.rewards)
+    moved = (before.events.rewards != after.events.rewards) | old.unseen
+    events = replace(after.events, rewards=np.where(moved, after.events.rewards, old.rewards))
     rejected = [record for record in after.rejected if record.source]
-    return Joined(None, rejected, counts), values, others[len(had) :]
+    return Joined(events, rejected, counts), others[len(had) :]

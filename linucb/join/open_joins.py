@@ -131,9 +131,10 @@ class OpenJoins:
             yield Joined(None, [], {"duplicate": int((~fresh).sum()), "closed": len(closing)})
             if fresh.any():
                 joined, others = match(closing.take(fresh), rewards, self._rules, self.decisions())
+                joined = joined.shown()
                 yield joined._replace(events=None)
                 assert joined.events is not None
-                for rows in _pieces(np.arange(len(joined.events)), joined.events.contexts[0].nbytes):
+                for rows in _pieces(np.arange(len(joined.events)), closing.contexts[0].nbytes):
                     yield Joined(joined.events.take(rows), [], {})
                 rewards, deadlines = rewards.take(others), deadlines[others]
             self._horizon = max(self._horizon, int(closing.times.max()))
@@ -154,7 +155,10 @@ class OpenJoins:
 
     def abandon_rewards(self, message: str) -> Joined:
         """Hand back the rewards that wait, for a decision or for its wait to end."""
-        return dismiss(self._take_rewards(np.empty(0, np.int64), END_OF_TIME)[0], "open_reward", message)
+        waiting = self._take_rewards(np.empty(0, np.int64), END_OF_TIME)[0]
+        rewards = dismiss(waiting, "open_reward", message)
+        impressions = waiting.take(waiting.is_impression).rejected("open_reward", message)
+        return rewards._replace(rejected=rewards.rejected + impressions)
 
     def abandon(self, message: str) -> list[Rejected]:
         """Hand back the open decisions unlearned: their rewards may still be on the way."""

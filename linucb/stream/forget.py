@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from linucb.data.arrays import Bools, texts
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.data.inputs import Input
 from linucb.data.times import END_OF_TIME, NO_TIME
 from linucb.errors import LinUCBError, UsageError
@@ -76,7 +76,8 @@ class _Marking(EventKind):
         for known in split.trained:
             read |= known.covers(table.positions, events.times)
         self.digests.update(digests[chosen])
-        return replace(events, notes={"chosen": chosen, "read": read, "left_out": left_out}).take(parser.live)
+        notes = {"chosen": chosen, "read": read, "left_out": left_out}
+        return replace(events, notes={**events.without_notes(RECORD).notes, **notes}).take(parser.live)
 
 
 def _within(events: Events, since: int, until: int) -> Bools:
@@ -201,8 +202,9 @@ class Forgetting:
         if not len(events):
             return None
         if self.rules and self.rewards:
-            return Loader().join(log, [events], self.rewards, settings, self.rules)
+            return Loader().join(log, [events], self.rewards, settings, self.rules) or None
         if self.rules:
+            events = events.take(~events.unseen)
             return replace(events, rewards=np.full(len(events), self.rules.default_reward)).distinct()
         return events
 

@@ -22,7 +22,9 @@ def notices(tally: Tally, reasons: set[str]) -> list[str]:
     if "--first-slot" not in reasons and (cause := tally.miscounted_slots()):
         found.append(f"warning: {cause}")
         reasons.add("--first-slot")
-    reasons.update(tally.examples)
+    doubts = [doubt for doubt in tally.outcome_doubts() if doubt not in reasons]
+    found += [f"warning: {doubt}" for doubt in doubts]
+    reasons.update(doubts, tally.examples)
     # Told once and dropped, so that a stream's tally stays small.
     tally.skipped, tally.warnings = [], []
     return found
@@ -47,11 +49,12 @@ class StatusLine:
         counts, news = tally.counts, tally.counts - self._counts
         if self._terminal or news or status.backlog:
             self.clear()
+            not_shown = f"not shown {counts['not_shown']:,}, " if counts["not_shown"] else ""
             print(
                 f"learned {counts['learned']:,} ({news['learned'] / elapsed:,.0f}/s), "
                 f"answered {counts['decisions']:,} ({news['decisions'] / elapsed:,.0f}/s), "
                 f"backlog {status.backlog:,}, open joins {status.open_joins:,}, "
-                f"rejected {tally.rejected:,}, model {status.model_age:,.0f}s old",
+                f"{not_shown}rejected {tally.rejected:,}, model {status.model_age:,.0f}s old",
                 end="" if self._terminal else "\n",
                 file=sys.stderr,
                 flush=True,

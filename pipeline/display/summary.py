@@ -17,6 +17,7 @@ REQUEST_COUNTS = (
 )
 _OF_REWARDS = ("read", "joined", "duplicate", "late", "unmatched", "out_of_range", "rejected", "other_arm")
 REWARD_COUNTS = (*(f"rewards_{name}" for name in _OF_REWARDS), "defaulted", "amended")
+_IMPRESSION_COUNTS = ("impressions", "impressions_joined", "not_shown", "shown_later")
 OTHER_ARM = (
     "some rewards name another arm than their decision's, and are set aside. "
     "If several arms are shown at once, use --slots, since --top-k learns only the first"
@@ -43,14 +44,20 @@ def tell_notices(tally: Tally, kept: str) -> None:
     warn(tally.warnings)
 
 
+def _join_counts(tally: Tally) -> dict[str, int]:
+    counts = {name: tally.counts[name] for name in (*REWARD_COUNTS, *_IMPRESSION_COUNTS)}
+    counts["rewards_read"] -= counts["impressions"]  # they are read with the rewards, and are none
+    return counts
+
+
 def judging_counts(tally: Tally, *more: str, joining: bool) -> dict[str, Any]:
-    names = "read", "duplicate", "out_of_range", "rejected", *more, *(REWARD_COUNTS if joining else ())
-    return {name: tally.counts[name] for name in names}
+    names = "read", "duplicate", "out_of_range", "rejected", *more
+    return {name: tally.counts[name] for name in names} | (_join_counts(tally) if joining else {})
 
 
 def learning_counts(tally: Tally, *, joining: bool, answering: bool) -> dict[str, Any]:
-    names = *COUNTS, *(REWARD_COUNTS if joining else ()), *(REQUEST_COUNTS if answering else ())
-    return {name: tally.counts[name] for name in names}
+    counts = {name: tally.counts[name] for name in COUNTS} | (_join_counts(tally) if joining else {})
+    return counts | {name: tally.counts[name] for name in REQUEST_COUNTS if answering}
 
 
 def training_summary(options: TrainOptions, tally: Tally) -> dict[str, Any]:

@@ -189,7 +189,7 @@ class ServeOptions(StreamOptions):
     data: str | None = _server_log(
         "keep the log there, and learn from it",
         "DIR",
-        needed_by=["resume", "drop_features", "default_reward", "reward_aggregate"],
+        needed_by=["resume", "drop_features", "default_reward", "reward_aggregate", "reward_weights"],
     )
     keep_logs: str | None = _server_log(
         "delete its files at this age (never)", "DURATION", duration, needs="data"
@@ -202,7 +202,7 @@ class ServeOptions(StreamOptions):
     kafka_config: str | None = _server_log(_KAFKA_CONFIG, "FILE", needs="decisions")
     # The server writes the log itself, as JSON with the standard fields. Only its callers' times vary,
     # and the name of a catalogue's key.
-    reading: Reading = part(Reading, "arm_column", "time_format", "time_unit")
+    reading: Reading = part(Reading, "arm_column", "time_format", "time_unit", "reward_weights")
 
     @property
     def is_joining(self) -> bool:

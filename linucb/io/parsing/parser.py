@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from linucb.data.arrays import Bools, Floats, Ints, Texts, texts
-from linucb.data.events import Events
+from linucb.data.arrays import Bools, Floats, Ints, Texts, factorize, texts
+from linucb.data.events import UNSEEN, Events, metric_key
 from linucb.data.fields import ID_AND_TIME, place_among
 from linucb.data.inputs import Input
 from linucb.data.requests import Candidates, FreshIds, Request, Requests
-from linucb.data.tally import ODD_ARM
+from linucb.data.tally import LACKS_METRIC, ODD_ARM
 from linucb.data.times import AHEAD_OF_CLOCK, CLOCK_SKEW, NO_TIME, now
-from linucb.data.values import NULL_WORDS, TOTAL_WORDS, Features, as_slot, as_slot_count, as_text
+from linucb.data.values import NULL_WORDS, TOTAL_WORDS, TRUTH, Features, as_slot, as_slot_count, as_text
 from linucb.errors import BadRecord, UsageError
 from linucb.io.formats.table import Table
+from linucb.io.options import Reading
+from linucb.io.parsing import cells
 from linucb.io.parsing.contexts import Contexts, coded
+from linucb.io.parsing.fields import Fields
 from linucb.io.parsing.shown import SlotTable
 from linucb.join.rules import Rewards
 
@@ -71,7 +74,15 @@ def _look(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold())).lstrip("0")
 
 
+def _slots_seen(value: object, first: int) -> str:
+    """As `Rewards.slots` has those of an impression."""
+    slots = cells.listed(value)
+    slots = slots if isinstance(slots, list | tuple) else [slots]
+    return " ".join(str(as_slot(slot, first)) for slot in slots)
+
+
 _ODD_ARMS = NULL_WORDS | TOTAL_WORDS
+_TRUE = ["1", "1.0", *(word for word, value in TRUTH.items() if value)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,10 +177,22 @@ class Parser(Contexts):
             lower = np.flatnonzero((slots > 0) & self.live)
             contexts[lower, self.encoder.position(slots[lower])] = 1.0
         sources = self.table.sources(np.arange(len(times))) if joining else None
-        notes = self.early_records(arms, items)
+        notes = self.early_records(arms, items) | (self.deferrals() if joining else {})
         return Events(
             names, codes, contexts, rewards, weights, times, ids, propensities, sources, slots, notes=notes
         )
+
+    def deferrals(self) -> dict[str, Any]:
+        """The notes of decisions that are to be joined."""
+        deferred = self._is_true(self._standard("deferred"))
+        return {UNSEEN: deferred} if deferred.any() else {}
+
+    def _is_true(self, column: str | None) -> Bools:
+        """Any other value is false, and no fault: a log may have such a column with a meaning of its own."""
+        if column is None:
+            return np.zeros(len(self.table), bool)
+        words = Fields(self.table, self.reading).texts(column).str.strip_chars().str.to_lowercase()
+        return np.asarray(words.is_in(_TRUE).fill_null(False).to_numpy())
 
     def _count_odd_arms(self, arms: list[str], codes: Ints) -> None:
         words = [code for code, arm in enumerate(arms) if arm.lower() in _ODD_ARMS]
@@ -254,7 +277,7 @@ class Parser(Contexts):
         return filled
 
     def rewards(self) -> Rewards:
-        """Every row as a reward; those that are not `live` afterwards hold no meaning."""
+        """Every row as a reward or an impression; those that are not `live` afterwards hold no meaning."""
         reading, rows = self.reading, np.arange(len(self.table))
         reading = replace(reading, **self.settings.rewards | reading.reward_options)
         if self.field("reward"):  # which wins over a value that is only remembered
@@ -262,10 +285,8 @@ class Parser(Contexts):
         try:
             ids = self.keys(required=True, first=reading.reward_id_column)
             times = self.timestamps(required=True, first=reading.reward_time_column)
-            if reading.reward_value is None:
-                values = self.numbers(self.field("reward", required=True), "reward")
-            else:
-                values = np.full(len(rows), float(reading.reward_value))
+            metrics, seen = self._metrics(), self._impressions(reading)
+            values = self._values(reading.reward_value, metrics, seen)
         except UsageError as error:
             advice = str(error).replace("--id-", "--reward-id-").replace("--time-", "--reward-time-")
             advice = advice.replace("--columns", "--columns-of-rewards")
@@ -277,4 +298,56 @@ class Parser(Contexts):
         slots = texts(self.texts(column)) if (column := self.table.find("slot")) else None
         if column and reading.first_slot:
             slots = texts(None if slot < 0 else str(slot) for slot in self.slot_column(column).tolist())
-        return Rewards(texts(ids), values, times, texts(own_ids), self.table.sources(rows), arms, slots)
+        block = Rewards(
+            texts(ids), values, times, texts(own_ids), self.table.sources(rows), arms, slots, metrics
+        )
+        if seen.any():
+            block = self._with_impressions(block, seen)
+        return self._weighted(block, reading.reward_weights) if reading.reward_weights else block
+
+    def _metrics(self) -> Texts | None:
+        if (column := self.table.find("metric")) is None:
+            return None
+        names, codes = factorize(self.names(column).fill_null(""))
+        return texts(metric_key(name) or None for name in names)[codes]
+
+    def _impressions(self, reading: Reading) -> Bools:
+        """A row that has a reward is a reward, whatever else it says."""
+        column = self.table.find("impression")
+        if column is None or column == self.field("event_id", first=reading.reward_id_column):
+            return np.zeros(len(self.table), bool)
+        return self._is_true(column) & ~self.present(self.field("reward"))
+
+    def _values(self, fixed: float | None, metrics: Texts | None, impressions: Bools) -> Floats:
+        if fixed is not None:
+            return np.full(len(self.table), float(fixed))
+        if metrics is None and not impressions.any():
+            return self.numbers(self.field("reward", required=True), "reward")
+        column = self.field("reward")
+        implied = impressions if metrics is None else impressions | metrics.astype(bool)
+        self.reject(
+            ~implied & ~self.present(column), "missing_value", "it has no reward, metric or impression"
+        )
+        return self.numbers(column, "reward", default=1.0)
+
+    def _with_impressions(self, block: Rewards, seen: Bools) -> Rewards:
+        slots = block.column("slots").copy()
+        rule = partial(_slots_seen, first=self.reading.first_slot)
+        for column in map(self.table.find, ("slot", "slots")):
+            for row, text in self.each(column, seen & self.present(column), rule):
+                slots[row] = text
+        self.counts["impressions"] = int((seen & self.live).sum())
+        own_ids = block.reward_ids.copy()
+        own_ids[seen] = None  # the impressions of a page's slots may share one
+        return replace(block, slots=slots, reward_ids=own_ids, impressions=seen.astype(np.int64))
+
+    def _weighted(self, block: Rewards, weights: Mapping[str, float]) -> Rewards:
+        """Also counts the rewards that are not of each weighted metric, which shows a misspelled one."""
+        names, codes = factorize(block.column("metrics"))
+        counted = self.live & ~block.is_impression
+        sizes = dict(zip(names, np.bincount(codes[counted], minlength=len(names)).tolist(), strict=True))
+        self.counts["rewards_under_weights"] = total = int(counted.sum())
+        self.counts["rewards_named_in_weights"] = sum(sizes.get(name, 0) for name in weights)
+        self.counts |= {LACKS_METRIC + name: total - sizes.get(name, 0) for name in weights}
+        by_code = np.array([weights.get(name, 0.0) if name else 1.0 for name in names])
+        return replace(block, weights=by_code[codes])

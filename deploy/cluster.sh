@@ -59,7 +59,7 @@ foreground=0
 
 flink=$cache/flink-$FLINK_VERSION
 store=$cache/store-$SEAWEEDFS_VERSION-$(cksum <"$here/cluster/s3/pom.xml" | cut -d' ' -f1)
-prism=$cache/prism-$BEAM_VERSION
+prism=$cache/prism-$BEAM_VERSION-loopback
 broker=$cache/kafka-$KAFKA_BROKER_VERSION-$(cksum <"$here/cluster/broker/pom.xml" | cut -d' ' -f1)
 
 # --- Fetching
@@ -96,9 +96,18 @@ collect() {
 
 build_broker() { collect broker "$1"; }
 
+# Prism has no option for the address that it listens on, so that is changed in a copy of its source.
 build_prism() {
+  local module=github.com/apache/beam/sdks/v2@v$BEAM_VERSION
+  local server=go/pkg/beam/runners/prism/internal/jobservices/server.go
   need go
-  GOBIN=$1/out go install "github.com/apache/beam/sdks/v2/go/cmd/prism@v$BEAM_VERSION"
+  (cd "$1" && go mod download "$module")
+  mkdir "$1/source"
+  cp -R "$(go env GOMODCACHE)/$module"/{go,go.mod,go.sum} "$1/source"
+  chmod -R u+w "$1/source"
+  sed -i 's/Sprintf(":%d", port)/Sprintf("127.0.0.1:%d", port)/' "$1/source/$server"
+  grep -q '"127.0.0.1:%d"' "$1/source/$server" || die "this version of Prism cannot be kept to loopback"
+  (cd "$1/source" && go build -buildvcs=false -o "$1/out/prism" ./go/cmd/prism)
 }
 
 build_store() {

@@ -1,7 +1,7 @@
 """Run a command in a network that has only loopback: `python tests/isolated.py COMMAND...`.
 
-Beam's worker and job servers listen on every interface and cannot be told otherwise, and Google's client
-libraries look for a metadata server. In here neither can reach, or be reached from, outside. Needs Linux.
+A cluster's ports ask for no login, and Google's client libraries look for a metadata server. In here nothing
+can reach, or be reached from, outside. Needs Linux.
 """
 
 import fcntl

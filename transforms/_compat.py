@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import apache_beam as beam
+import grpc._server
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, ComponentIdMap
 from apache_beam.runners.direct.test_stream_impl import _TestStream
@@ -86,6 +87,18 @@ def declare_options(parser: Any) -> None:
     for kind in PipelineOptions.__subclasses__():
         if "_add_argparse_args" in vars(kind):
             kind._add_argparse_args(parser)
+
+
+_add_port = grpc._server._Server.add_insecure_port
+
+
+def listen_on_loopback() -> None:
+    """Beam's servers for local workers ask for no login, and no option keeps them off the network."""
+
+    def add_port(server: Any, address: str) -> Any:
+        return _add_port(server, address.replace("[::]:", "localhost:"))
+
+    grpc._server._Server.add_insecure_port = add_port
 
 
 def quiet_worker() -> None:

@@ -31,7 +31,7 @@ from linucb.io import storage
 from pipeline.options import Parser, flags_of
 from pipeline.options.base import JobOptions
 from pipeline.runners import flink, jars
-from transforms._compat import batch_runner, declare_options
+from transforms._compat import batch_runner, declare_options, listen_on_loopback
 
 # Beam's DirectRunner is a switch that first tries to download Prism, so the choice is made here.
 _LOCAL = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
@@ -93,6 +93,7 @@ def _local_workers(direct: DirectOptions) -> Any:
 
 
 def make_runner(options: PipelineOptions) -> Any:
+    listen_on_loopback()
     name = options.view_as(StandardOptions).runner
     if name == "FnApiRunner":
         return batch_runner(_local_workers(options.view_as(DirectOptions)))
@@ -166,6 +167,11 @@ def _refuse_unknown(job: JobOptions) -> None:
         known = [*flags_of(job.command), *parser._option_string_actions]
         close = difflib.get_close_matches(name, known, 1, 0.75)
         parser.error(f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    for option in (name for name, value in vars(given).items() if name.startswith("s3_") and value):
+        parser.error(
+            f"--{option} does not apply to linucb's files. Set AWS_ENDPOINT_URL, AWS_DEFAULT_REGION, "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY on the launcher and the workers"
+        )
     if runner_name(PipelineOptions(job.beam_args)) not in ("flink", "portable"):
         for option in filter(vars(given).get, [*flink.OPTIONS, *flink.SWITCHES]):
             parser.error(f"--{option} needs --runner FlinkRunner")

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
@@ -86,6 +87,12 @@ def test_the_built_jars_are_the_default_and_give_way_to_any_choice(line, jar, en
     found = launch.beam_options(job).get_all_options()
     assert found["flink_job_server_jar"] == (str(jars.folder() / "job-server.jar") if jar == "ours" else jar)
     assert found["environment_type"] == environment
+
+
+def test_the_classes_that_replace_beams_were_written_for_this_beam():
+    """With another Beam, compare each with Beam's own, and then change the version here."""
+    replaced = {path.stem for path in (ROOT / "pipeline/runners/java/src/main/java/org").rglob("*.java")}
+    assert (version("apache-beam"), replaced) == ("2.77.0", {"ServerFactory", "UnboundedSourceWrapper"})
 
 
 def test_the_script_that_a_task_manager_runs_takes_its_arguments():

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import fastavro
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from tests.support import COMMAND, ROOT
@@ -55,6 +55,16 @@ def cluster_logs():
     return "".join(path.read_text() for path in Path(os.environ["LINUCB_CLUSTER_DIR"], "logs").iterdir())
 
 
+def listening():
+    """The address of each TCP port that is open in this network, as Linux spells it."""
+    tables = [path.read_text() for path in Path("/proc/net").glob("tcp*")]
+    return re.findall(r"(\w+):\w{4} 0+:0000 0A ", "".join(tables))
+
+
+def is_loopback(address):
+    return address in ("0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000")
+
+
 def saved_bytes(savepoint):
     return b"".join(path.read_bytes() for path in Path(str(savepoint).removeprefix("file:")).iterdir())
 
@@ -89,15 +99,26 @@ class Topic:
                 self._producer.flush(PATIENCE)
         assert self._producer.flush(PATIENCE) == 0
 
-    def abort(self, record):
-        """End every partition with a transaction that is aborted."""
-        producer = Producer(CLIENT | {"transactional.id": uuid.uuid4().hex})
+    def begin(self, record):
+        """End every partition with a transaction that is open. Gives its producer."""
+        producer = Producer(
+            CLIENT | {"transactional.id": uuid.uuid4().hex, "transaction.timeout.ms": 900_000}
+        )
         producer.init_transactions(PATIENCE)
         producer.begin_transaction()
         for place in range(self.partitions):
             producer.produce(self.name, json.dumps(record), partition=place)
         producer.flush(PATIENCE)
-        producer.abort_transaction(PATIENCE)
+        return producer
+
+    def abort(self, record):
+        self.begin(record).abort_transaction(PATIENCE)
+
+    def expire(self):
+        """Delete every message, as retention would."""
+        ends = [TopicPartition(self.name, p, OFFSET_END) for p in range(self.partitions)]
+        for done in self._admin.delete_records(ends).values():
+            done.result()
 
     def add_partition(self):
         self.partitions += 1
@@ -140,6 +161,7 @@ class Stream:
 
     def __init__(self, model, *words, checkout=ROOT):
         self.model, self.id, self._checkout = model, None, checkout
+        self.addresses = set()  # that anything listened on while it was watched
         self._log = model.with_name(f"launcher-{uuid.uuid4().hex[:8]}.log")
         self.words = [
             "stream",
@@ -184,6 +206,7 @@ class Stream:
         deadline = time.monotonic() + PATIENCE
         while True:
             failed = self._process.poll()
+            self.addresses.update(listening())
             if result := found():
                 return result
             assert not failed and time.monotonic() < deadline, f"waited in vain until {what}:\n{self.log}"

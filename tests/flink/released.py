@@ -6,7 +6,6 @@ still. In 5235e29 an aborted transaction does that. In 7ede5f7 it takes an open 
 given as a reference: the consumer then waits at the transaction, short of the end that the broker reports.
 """
 
-import json
 import math
 import sys
 import tarfile
@@ -14,9 +13,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from confluent_kafka import Producer
-
-from tests.flink.cluster import CLIENT, PATIENCE, Stream, Topic
+from tests.flink.cluster import PATIENCE, Stream, Topic
 from tests.support import ROOT
 
 PREFIXES = {1: "released", 2: "released2"}  # of each savepoint's topics
@@ -69,24 +66,13 @@ def command(topics, folder, settings):
     return folder / "model.avro", *words, "--kafka-config", folder / "kafka.properties"
 
 
-def open_transaction(topic):
-    """It lasts as long as the producer that is returned."""
-    producer = Producer(CLIENT | {"transactional.id": topic.name, "transaction.timeout.ms": 900_000})
-    producer.init_transactions(PATIENCE)
-    producer.begin_transaction()
-    for place in range(topic.partitions):
-        producer.produce(topic.name, json.dumps(ABORTED), partition=place)
-    producer.flush(PATIENCE)
-    return producer
-
-
 def make(number, checkout):
     topics, folder = history(number), Path(tempfile.mkdtemp())
     settings, producers = f"ssl.key.password={SECRET}", []
     if number == 2:
         (folder / "workers.properties").write_text("level=read_committed")
         settings += f"\nisolation.level=${{file:{folder / 'workers.properties'}:level}}"
-        producers = [open_transaction(topic) for topic in (topics.events, topics.rewards)]
+        producers = [topic.begin(ABORTED) for topic in (topics.events, topics.rewards)]
     with Stream(*command(topics, folder, settings), checkout=checkout) as stream:
         stream.await_learned(len(CLOSED))
         stream.until(lambda: topics.events.committed(stream.name) >= 600, "every decision is read")

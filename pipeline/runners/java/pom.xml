@@ -102,7 +102,7 @@
         <configuration>
           <archive>
             <manifestEntries>
-              <Main-Class>org.apache.beam.sdk.expansion.service.ExpansionService</Main-Class>
+              <Main-Class>linucb.Expansion</Main-Class>
               <Class-Path>job-server.jar</Class-Path>
               <Add-Opens>${opens}</Add-Opens>
             </manifestEntries>

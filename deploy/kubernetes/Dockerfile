@@ -6,15 +6,16 @@ FROM flink:${FLINK_VERSION}-java17 AS flink
 
 # Flink's own image follows Ubuntu's Python, and constraints.txt is resolved for this one.
 FROM python:${PYTHON_VERSION}-slim-bookworm AS installed
+# Flink's entry point preloads libjemalloc.so, a name that only the -dev package has.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless gettext-base libjemalloc2 \
+    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless gettext-base libjemalloc-dev \
     && rm -r /var/lib/apt/lists \
     && useradd --uid 9999 --user-group --home-dir /opt/flink flink
 COPY pyproject.toml constraints.txt README.md /source/
 COPY linucb /source/linucb
 COPY pipeline /source/pipeline
 COPY transforms /source/transforms
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[aws]' && rm -r /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source && rm -r /source
 ENV LINUCB_CACHE_DIR=/opt/linucb
 
 FROM installed AS jars

@@ -31,6 +31,10 @@ spec:
     state.backend.type: rocksdb
     execution.checkpointing.incremental: "true"
     kubernetes.operator.periodic.savepoint.interval: 6h
+    # Without the last of these, the operator forgets an old savepoint and leaves its files.
+    kubernetes.operator.savepoint.history.max.count: "4"
+    kubernetes.operator.savepoint.cleanup.enabled: "true"
+    kubernetes.operator.savepoint.dispose-on-delete: "true"
     taskmanager.numberOfTaskSlots: "1"
     # The Python worker is a child of the task manager, and this keeps the pod's memory free for it.
     taskmanager.memory.jvm-overhead.min: 2g

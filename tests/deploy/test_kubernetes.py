@@ -75,6 +75,15 @@ def test_an_upgrade_never_stops_the_job_with_a_savepoint():
     assert not [name for name in settings if re.search("checkpoint.age|savepoint-on-deletion", name)]
 
 
+def test_old_savepoints_are_disposed_of_and_flink_finds_jemalloc():
+    settings = {
+        name.removeprefix("kubernetes.operator."): v for name, v in SPEC["flinkConfiguration"].items()
+    }
+    assert settings["savepoint.cleanup.enabled"] == settings["savepoint.dispose-on-delete"] == "true"
+    assert int(settings["savepoint.history.max.count"]) <= 4
+    assert " libjemalloc-dev " in (FOLDER / "Dockerfile").read_text()
+
+
 def test_the_command_line_builds_the_jar_that_flink_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("LINUCB_CACHE_DIR", str(tmp_path))
     jars.folder().mkdir()

@@ -1,11 +1,14 @@
 """The join in a stream, whose open joins are in the runner's state or in a store beside it."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.coders import BytesCoder, VarIntCoder
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.timeutil import TimeDomain
@@ -13,6 +16,7 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
+from linucb.data.arrays import texts
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, SECOND, now
 from linucb.join.open_joins import BAGS, Bag, OpenJoins
@@ -22,6 +26,9 @@ from transforms.reporting import METRICS_NAMESPACE, Alarm, report
 
 _CLOSE_DELAY = SECOND // 2
 UNMATCHED = "rewards_unmatched"  # the join's alarm
+LEARNED_BEFORE = -1.0  # the weight of a decision that takes its rewards, and is then left out
+_LOWER_UUID = re.compile(r"(?=.*[a-f])[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_OFFERED = "a reward's copy in upper case"  # as its source
 
 
 class Tick(NamedTuple):
@@ -50,9 +57,26 @@ def outputs(results: Iterable[Joined]) -> Iterator[Any]:
         )
 
 
+def in_both_cases(rewards: Any, until: int) -> Iterator[Any]:
+    """Restored state may hold a decision under its UUID in upper case, in the shard of that spelling."""
+    yield rewards
+    recent = rewards.take(rewards.times <= until)
+    copies = recent.take(np.array([bool(_LOWER_UUID.fullmatch(id_)) for id_ in recent.ids], bool))
+    if len(copies):
+        yield replace(copies, ids=texts(map(str.upper, copies.ids)), sources=texts([_OFFERED] * len(copies)))
+
+
+def _without_extras(joined: Joined) -> Joined:
+    """Less the decisions and rewards that were there only to be matched."""
+    events = joined.events
+    if events is not None and (learned := events.weights == LEARNED_BEFORE).any():
+        events = None if learned.all() else events.take(~learned)
+    return Joined(events, [record for record in joined.rejected if record.source != _OFFERED], joined.counts)
+
+
 def _closed(joins: OpenJoins, until: int, alarm: Alarm) -> Iterator[Any]:
     matched, unmatched = 0, []
-    for joined in joins.close(until):
+    for joined in map(_without_extras, joins.close(until)):
         matched += joined.counts.get("rewards_joined", 0)
         unmatched += [record for record in joined.rejected if record.reason == "unmatched_reward"]
         yield from outputs([joined])
@@ -191,7 +215,7 @@ class _JoinLive(beam.DoFn):
         close.clear()  # it would hold the watermark, and Flink's drain waits for that without firing it
         rewards = joins.abandon_rewards("the job was drained before this reward was joined")
         abandoned = joins.abandon("the job was drained while this decision was waiting for its reward")
-        yield from outputs([rewards, Joined(None, abandoned, {"closed": len(abandoned)})])
+        yield from outputs([_without_extras(rewards), Joined(None, abandoned, {"closed": len(abandoned)})])
 
     def _await(self, deadline: int, due: Any) -> None:
         # Runners keep timers in whole milliseconds, and one that is rounded down is due too early.

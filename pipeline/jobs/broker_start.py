@@ -7,7 +7,7 @@ from typing import NamedTuple
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from linucb import model_file
-from linucb.data.times import format_time
+from linucb.data.times import NO_TIME, format_time, now
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.changes import dropped_features
 from linucb.features.settings import Settings
@@ -33,6 +33,8 @@ class JobStart(NamedTuple):
     record: JobRecord
     has_state: bool = False  # whether the runner's restored state must hold a model
     revisions: Revisions = UNREVISED
+    restored: bool = False
+    model_bytes: int = 0
 
 
 def _settings(options: StreamOptions, resumed: Model | None) -> Settings:
@@ -56,8 +58,9 @@ def job_start(options: StreamOptions, store: ModelStore, beam_options: PipelineO
         return JobStart(settings, JobRecord(resume or "", *shards))
     if storage.is_local(store.path):
         refuse_if_streaming(store.path)
-    # A jar is built anew at each start of its deployment, which then gives it the state.
-    rebuilt = launch.builds_jar(beam_options) and StartFolder(store.path).exists()
+    # A jar is built anew at each start of its deployment, which then gives it the state. A start folder
+    # with no model beside it is a leftover, or that of a job which has learned nothing.
+    rebuilt = launch.builds_jar(beam_options) and StartFolder(store.path).exists() and store.exists()
     if options.restored or rebuilt or launch.restores_state(options, beam_options):
         return _restored_job(options, store, resume)
     return _new_job(options, store, resume, shards)
@@ -76,11 +79,7 @@ def _new_job(
     settings = _settings(options, resumed)
     if resumed:
         _tell_changes(options, store, resumed.settings, settings)
-    skipped_until = history_end(resumed) if options.skip_history else None
-    if skipped_until is not None:
-        say(f"records up to {format_time(skipped_until)} are skipped, as {resume} has learned them")
-    elif resumed and resumed.events:
-        say(f"warning: any event of {resume} that the job reads is learned twice, unless --skip-history")
+    skipped_until, started = _history(options, resumed)
     storage.check_writable(store.path)
     folder = StartFolder(store.path)
     if resume and (data := store.read_bytes()) and storage.digest_of(data) != storage.digest(resume):
@@ -88,9 +87,34 @@ def _new_job(
         with suppress(LinUCBError):  # the job takes the list from that file
             store.set_retired(lambda _: settings.retired)
     first = resumed.under(settings) if resumed else Model(settings)
-    record = JobRecord(folder.keep(model_file.to_bytes(first)), *shards, skipped_until)
+    record = JobRecord(folder.keep(model_file.to_bytes(first)), *shards, skipped_until, started=started)
     folder.remember(record)
-    return JobStart(settings, record)
+    return JobStart(settings, record, model_bytes=_size(first))
+
+
+def _history(options: StreamOptions, resumed: Model | None) -> tuple[int | None, int | None]:
+    """The job record's `history_end` and `started`, which say what the job skips."""
+    if options.skip_history:
+        if options.learn_history:
+            raise UsageError("give --skip-history or --learn-history, and not both")
+        end = history_end(resumed)
+        say(f"records up to {format_time(end)} are skipped, as {options.resume} has learned them")
+        return end, None
+    if options.learn_history or not (resumed and resumed.events):
+        return None, None
+    if resumed.newest == NO_TIME:
+        say(f"warning: the events of {options.resume} had no timestamps, so any in the topic count twice")
+        return None, None
+    say(
+        f"events already in the topic are skipped up to their arm's newest in {options.resume}, at most "
+        f"{format_time(resumed.newest)}; if it was trained on other data, add --learn-history"
+    )
+    return None, now()
+
+
+def _size(model: Model) -> int:
+    """About that of its file, which holds two triangles of float64 for each arm."""
+    return sum(8 * snapshot.ledger.triangle.size for snapshot in model.arms.values())
 
 
 def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None) -> JobStart:
@@ -122,7 +146,7 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     new_record, revisions = revised(record, first.settings, settings)
     if new_record != record:
         folder.remember(new_record)
-    return JobStart(settings, new_record, has_state, revisions)
+    return JobStart(settings, new_record, has_state, revisions, restored=True, model_bytes=_size(live))
 
 
 def _tell_changes(options: StreamOptions, store: ModelStore, old: Settings, new: Settings) -> None:

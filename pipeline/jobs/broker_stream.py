@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, GoogleCloudOptions, PipelineOptions
 from xxhash import xxh3_64_hexdigest
 
+from linucb.data.times import Duration, now
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.listing import format_of
-from linucb.io.reader import EVENTS, REQUESTS
+from linucb.io.reader import EVENTS, REQUESTS, REWARDS
 from linucb.io.store import ModelStore
 from linucb.stream.brokers.messages import Avro, Format, Json
 from linucb.stream.brokers.topics import KAFKA, Topic, as_topic
@@ -25,11 +26,15 @@ from pipeline.options.learning import StreamOptions
 from pipeline.runners import flink_stream, launch
 from transforms import WriteModel
 from transforms._compat import use_stable_ids
+from transforms.coders import Block
+from transforms.live_join import in_both_cases
 from transforms.model_state import InitialModel
 from transforms.streaming import kafka
 from transforms.streaming.pubsub import PubSub
-from transforms.streaming.read import ReadTopic, SkipHistory
+from transforms.streaming.read import ReadTopic, SkipHistory, SkipLearned
 from transforms.streaming.write import SendDecisions, SendRejected
+
+_STORE_SECONDS, _STORE_BYTES_A_SECOND = 300, 100_000
 
 
 class Ends(NamedTuple):
@@ -45,10 +50,9 @@ def run(options: StreamOptions) -> None:
     on_kafka = ends.sources[EVENTS].broker == KAFKA
     beam_options = launch.beam_options(options, streaming=True, job_name=_job_name(model))
     config = kafka.read_config(options.kafka_config) if options.kafka_config else {}
-    if spelled := ", ".join(kafka.spelled_secrets(config)):
-        say(f"warning: {spelled} will travel in the job graph; write ${{env:NAME}} or ${{file:PATH:NAME}}")
     clean = partial(kafka.without_secrets, config=config)
-    jar = _expansion_jar(beam_options) if on_kafka else None
+    service = kafka.expansion_service(_expansion_jar(beam_options)) if on_kafka else None
+    broker = _broker(options, service, ends, model)
     if cluster := launch.flink_cluster(beam_options):
         cluster.refuse_twin()
     elif options.detach:
@@ -56,7 +60,7 @@ def run(options: StreamOptions) -> None:
     with launch.plain_failures(clean):
         pipeline = use_stable_ids(launch.new_pipeline(beam_options, with_java=True))
         start = job_start(options, ModelStore(model), beam_options)
-        with _broker(options, jar, config, model) as broker:
+        with service or nullcontext():
             assemble(pipeline, options, broker, ends, start)
         if cluster:
             flink_stream.run(pipeline, cluster, options, clean)
@@ -66,8 +70,8 @@ def run(options: StreamOptions) -> None:
 
 def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, start: JobStart) -> None:
     """A savepoint finds its state by these labels, so they never change."""
-    settings, record, has_state, revisions = start
-    initial = InitialModel(record.model or None, revisions, storage.absolute(options.model))
+    settings, record = start.settings, start.record
+    initial = InitialModel(record.model or None, start.revisions, storage.absolute(options.model))
     readers, catalogue = open_inputs(options, settings)
     read = {
         role: pipeline | f"Read{role.title()}" >> ReadTopic(broker, topic, ends.formats[role], readers[role])
@@ -77,6 +81,12 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
     if record.history_end is not None:
         for role in blocks.keys() - {REQUESTS}:
             blocks[role] = blocks[role] | f"Skip{role.title()}History" >> SkipHistory(record.history_end)
+    elif record.started is not None:
+        skip = SkipLearned(initial, record.started, joining=REWARDS in blocks)
+        blocks[EVENTS] = blocks[EVENTS] | "SkipLearned" >> skip
+    if start.restored and options.join:
+        offer = beam.FlatMap(in_both_cases, now() + options.join.wait).with_output_types(Block)
+        blocks[REWARDS] = blocks[REWARDS] | "Offer both cases" >> offer
     done = learn_and_answer(
         options,
         settings,
@@ -89,10 +99,10 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
     done.snapshots | "WriteModel" >> WriteModel(
         options.model,
         settings,
-        interval=options.snapshot_interval,
+        interval=_write_interval(options, start.model_bytes),
         keep=options.keep_models,
         initial=initial,
-        restored=has_state,
+        restored=start.has_state,
         catalogue=catalogue,
     )
     rejected = [stage.rejected for stage in (*read.values(), *done.stages)]
@@ -158,14 +168,17 @@ def _expansion_jar(beam_options: PipelineOptions) -> str:
     return storage.absolute(jar)
 
 
-@contextmanager
-def _broker(options: StreamOptions, jar: str | None, config: dict[str, str], model: str) -> Iterator[Any]:
-    if jar is None:
-        yield PubSub(options.pubsub_id_attribute)
-        return
-    service = kafka.expansion_service(jar)
-    with service:
-        yield kafka.Kafka(service, config, _job_name(model))
+def _broker(options: StreamOptions, service: Any, ends: Ends, model: str) -> kafka.Kafka | PubSub:
+    if service:
+        return kafka.Kafka(service, options.kafka_config, _job_name(model), options.accept_gaps)
+    return PubSub(options.pubsub_id_attribute, unjoined=None if options.rewards else ends.sources[EVENTS])
+
+
+def _write_interval(options: StreamOptions, model_bytes: int) -> Duration:
+    """A bucket with versions or soft delete keeps, and bills, each copy that is replaced."""
+    if storage.is_local(options.model) or options.snapshot_interval != StreamOptions.snapshot_interval:
+        return options.snapshot_interval
+    return timedelta(seconds=max(_STORE_SECONDS, model_bytes // _STORE_BYTES_A_SECOND))
 
 
 def _submit(pipeline: Any, options: StreamOptions, beam_options: PipelineOptions) -> None:

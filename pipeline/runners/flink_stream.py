@@ -62,9 +62,10 @@ def _watch(cluster: Cluster, id_: str, clean: Callable[[str], str], *, detach: b
             if failure["timestamp"] not in failures:
                 failures.add(failure["timestamp"])
                 cause, announced = root_cause(clean(failure["stacktrace"])), False
-                say(f"warning: the job failed, and Flink goes back to its last checkpoint: {cause}")
+                if job["state"] not in ("FAILING", "FAILED"):
+                    say(f"warning: the job failed, and Flink goes back to its last checkpoint: {cause}")
         if job["state"] == "FAILED":
-            raise LinUCBError(f"job {id_} failed: {cause}")
+            raise LinUCBError(f"job {id_} failed: {cause}{_how_to_go_on(cluster, id_)}")
         if job["state"] in ENDED:
             say(f"job {id_} was stopped on the cluster")
             return
@@ -81,6 +82,12 @@ def _watch(cluster: Cluster, id_: str, clean: Callable[[str], str], *, detach: b
                 return
             say(f"job {id_} is running; Ctrl-C stops it with a savepoint")
         time.sleep(_POLL_SECONDS)
+
+
+def _how_to_go_on(cluster: Cluster, id_: str) -> str:
+    latest = cluster.ask(f"/jobs/{id_}/checkpoints")["latest"]
+    saved = latest["completed"] or latest["restored"]
+    return f". Its state is kept: --savepoint_path={saved['external_path']}" if saved else ""
 
 
 def _stop(cluster: Cluster, id_: str, clean: Callable[[str], str]) -> str:

@@ -1,13 +1,16 @@
 """The closed loop on Kafka: one job plays a shop, and the tests look at what it left."""
 
+import os
 import time
+import zipfile
 from datetime import datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tests.flink.cluster import Stream, Topic, cluster_logs, run
+from tests.flink.cluster import Stream, Topic, cluster_logs, is_loopback, run
 from tests.support import assert_is_ridge
 
 pytestmark = pytest.mark.flink
@@ -72,8 +75,11 @@ def shop(tmp_path_factory):
         shop.rewards.send({"event_id": f"ID-{n}", "reward": 1, "timestamp": time.time()} for n in range(1000))
         shop.second = run(*stream.words)
         stream.until(lambda: "alarm:rewards_unmatched" in cluster_logs(), "ids that never match are told of")
+        # Flink keeps the serialised job and its steps as blobs, beside the jars.
+        blobs = Path(os.environ["LINUCB_CLUSTER_DIR"]).glob(f"tmp/**/job_{stream.id}/*")
+        shop.graph = b"".join(path.read_bytes() for path in blobs if not zipfile.is_zipfile(path))
         shop.job, shop.config, shop.failures = map(stream.job, ("", "/config", "/exceptions"))
-    shop.log = stream.log
+    shop.log, shop.addresses = stream.log, stream.addresses
     return shop
 
 
@@ -129,4 +135,11 @@ def test_settings_reach_the_kafka_clients_and_secrets_reach_no_log(shop):
     logs = cluster_logs()
     assert "client.id = the-shop" in logs
     assert SECRET not in f"{logs}{shop.log}{shop.job}{shop.config}"
-    assert "ssl.key.password, sasl.jaas.config will travel in the job graph" in shop.log
+
+
+def test_the_job_graph_holds_references_and_no_secret(shop):
+    assert b"kafka.properties:sasl.jaas.config}" in shop.graph and SECRET.encode() not in shop.graph
+
+
+def test_the_job_server_the_expansion_service_and_the_workers_listen_on_loopback(shop):
+    assert shop.addresses and all(map(is_loopback, shop.addresses))

@@ -12,6 +12,7 @@ import apache_beam as beam
 import fastavro
 import pytest
 from apache_beam.internal import pickler
+from apache_beam.io.gcp.pubsub import PubsubMessage
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.testing.test_stream import TestStream as Feed
@@ -29,13 +30,13 @@ from linucb.model.posteriors import posterior_of
 from linucb.policy.policy import make_policy
 from linucb.policy.scorer import Scorer
 from linucb.stream.brokers.messages import Avro, Json
-from linucb.stream.brokers.registry import Registry
-from linucb.stream.brokers.topics import Pack
+from linucb.stream.brokers.registry import Registry, looked_up
+from linucb.stream.brokers.topics import Pack, as_topic
 from tests.support import attempt
 from transforms import Reading
 from transforms.coders import BlockCoder
 from transforms.streaming import kafka
-from transforms.streaming.pubsub import PackMessages, PubSub
+from transforms.streaming.pubsub import DropRepeats, PackMessages, PubSub
 from transforms.streaming.read import Gather
 from transforms.streaming.write import decision_messages, rejected_message
 
@@ -276,11 +277,50 @@ def test_a_rejected_record_is_cut_to_fit_a_message():
     assert len(value) <= 4096 and json.loads(value)["source"] == "offset 3"
 
 
-def test_only_a_secret_that_is_spelled_out_is_warned_of():
-    login = 'ScramLoginModule required username="${env:USER}" password="%s";'
-    config = {"ssl.key.password": "hunter2", "ssl.keystore.password": "${env:P}", "ssl.keystore.type": "PEM"}
-    assert kafka.spelled_secrets(config | {"sasl.jaas.config": login % "${env:P}"}) == ["ssl.key.password"]
-    assert kafka.spelled_secrets({"sasl.jaas.config": login % "hunter2"}) == ["sasl.jaas.config"]
+LOGIN = 'sasl.jaas.config=ScramLoginModule required username="%s" password="%s";'
+
+
+def kafka_with(folder, *lines):
+    (folder / "client.properties").write_text("\n".join(lines))
+    return kafka.Kafka(None, str(folder / "client.properties"), "group")
+
+
+def test_no_secret_is_in_what_a_job_graph_holds_and_a_worker_finds_each(tmp_path):
+    names = "ssl.key.password", "ssl.keystore.key", "basic.auth.user.info", "bearer.auth.token"
+    lines = [LOGIN % ("shop", "hunter2"), *(f"{name}=hunter2 {name}" for name in names)]
+    broker = kafka_with(tmp_path, *lines, "schema.registry.url=http://registry", "config.providers=vault")
+    sent = broker._java("urn", as_topic(TOPIC), broker._config)._payload
+    gather = pickler.dumps(gather_of("events", avro(tmp_path, 7).asking(broker.registry)))
+    assert b"client.properties:sasl.jaas.config}" in sent and b"hunter2" not in sent
+    assert "hunter2" not in repr(pickler.loads(gather)._format.__dict__) and b"env,file,vault" in sent
+    assert looked_up(broker.registry.login) == "hunter2 basic.auth.user.info"
+    assert f"sasl.jaas.config={looked_up(broker._config['sasl.jaas.config'])}" == lines[0]
+
+
+def test_a_reference_stays_and_a_secret_that_cannot_become_one_is_refused(tmp_path):
+    assert "${env:P}" in kafka_with(tmp_path, LOGIN % ("shop", "${env:P}"))._config["sasl.jaas.config"]
+    (odd := tmp_path / "a:b").mkdir()
+    for folder, line in [
+        (tmp_path, LOGIN % ("${env:USER}", "hunter2")),
+        (tmp_path, "schema.registry.url=http://me:hunter2@registry"),
+        (odd, "ssl.key.password=hunter2"),
+    ]:
+        with pytest.raises(LinUCBError, match=line.partition("=")[0]) as refusal:
+            kafka_with(folder, line)
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_pubsub_drops_a_repeat_that_comes_a_day_later(capsys):
+    def message(value, **attributes):
+        return [PubsubMessage(value, attributes)]
+
+    feed = Feed().advance_watermark_to(0).add_elements(message(b"first", id="1") + message(b"no id"))
+    feed.advance_processing_time(86_400)
+    feed.add_elements(message(b"again", id="1") + message(b"other", id="2") + message(b"no id"))
+    with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions([], streaming=True)) as pipeline:
+        ended = feed.advance_processing_time(8 * 86_400).advance_watermark_to_infinity()
+        pipeline | ended | DropRepeats("id") | beam.Map(lambda value: print(value.decode()))
+    assert sorted(capsys.readouterr().out.splitlines()) == ["first", "no id", "no id", "other"]
 
 
 def test_secrets_are_taken_out_of_an_engines_message():
@@ -301,6 +341,7 @@ TOPIC, SUBSCRIPTION = "kafka://127.0.0.1:1/events", "pubsub://projects/some-shop
         (f"--events {TOPIC} --rewards inbox", "all folders, all Kafka or all Pub/Sub"),
         ("--events kafka://user:hunter2@127.0.0.1:1/events", "go in --kafka-config"),
         ("--events kafka://127.0.0.1/events", "kafka://HOST:PORT/TOPIC"),
+        ("--events inbox --s3_endpoint_url http://127.0.0.1:1", "Set AWS_ENDPOINT_URL"),
         ("--events inbox --kafka-config c.properties", "needs a kafka:// source"),
         (f"--events {TOPIC} --rewards {TOPIC} --runner FlinkRunner", "their own topic"),
         (f"--events {TOPIC} --rejected bad.jsonl --runner FlinkRunner", "a topic or a folder"),

@@ -1,4 +1,4 @@
-"""`--skip-history`: a stream leaves out what its resumed model has learned."""
+"""How a stream on a broker starts: it leaves out what its resumed model has learned."""
 
 import apache_beam as beam
 import pytest
@@ -6,13 +6,14 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
 
 from linucb import Events, UsageError
-from linucb.data.times import NO_TIME, SECOND
+from linucb.data.times import NO_TIME, SECOND, as_duration
 from linucb.io.store import ModelStore
 from linucb.stream.brokers import start
-from pipeline.jobs import broker_start
+from pipeline.jobs import broker_start, broker_stream
 from pipeline.options import parse, typed
 from tests.support import linucb, random_events, write_jsonl
-from transforms.streaming.read import SkipHistory
+from transforms.model_state import InitialModel
+from transforms.streaming.read import SkipHistory, SkipLearned
 
 
 def test_only_later_rows_and_those_with_no_time_stay():
@@ -26,10 +27,10 @@ def test_only_later_rows_and_those_with_no_time_stay():
         assert_that(blocks | beam.Map(lambda found: found.times.tolist()), equal_to([[11, NO_TIME], [12]]))
 
 
-def begin(folder, *words):
+def begin(folder, *words, beam_words=()):
     model = str(folder / "live.avro")
     options = typed(parse(["stream", "--events=kafka://broker:1/events", "--model", model, *map(str, words)]))
-    return broker_start.job_start(options, ModelStore(model), PipelineOptions([])).record
+    return broker_start.job_start(options, ModelStore(model), PipelineOptions(list(beam_words))).record
 
 
 def trained(folder, events, name="trained.avro"):
@@ -41,7 +42,9 @@ def test_a_restore_skips_what_its_first_run_did_though_the_model_has_moved_on(tm
     events = random_events(20)
     live = trained(tmp_path, events[:10], "live.avro")
     assert begin(tmp_path, "--resume", live).history_end is None
-    assert "learned twice, unless --skip-history" in capsys.readouterr().err
+    assert "add --learn-history" in capsys.readouterr().err
+    assert begin(tmp_path, "--restored").started > events[9]["timestamp"] * SECOND
+    assert begin(tmp_path, "--resume", live, "--learn-history").started is None
     assert "history_end" not in (tmp_path / "live.avro.start" / "job.json").read_text()
 
     end = events[9]["timestamp"] * SECOND
@@ -65,3 +68,47 @@ def test_a_model_with_no_usable_end_is_refused(tmp_path, monkeypatch, timestamp,
     with pytest.raises(UsageError, match="needs --resume"):
         begin(tmp_path, "--dimension=1", "--skip-history")
     assert not start.StartFolder(str(tmp_path / "live.avro")).exists()
+
+
+def test_by_default_only_what_the_model_may_hold_is_skipped(tmp_path):
+    log = [
+        {"arm": arm, "reward": 1, "context": [1], "timestamp": 1e9 + at} for arm, at in (("a", 9), ("b", 5))
+    ]
+    initial = InitialModel(str(trained(tmp_path, log)))
+
+    def sent(at, **seconds):
+        times = [NO_TIME if value is None else (10**9 + value) * SECOND for value in seconds.values()]
+        arms, zeros = [name[0] for name in seconds], [0] * len(times)
+        block = Events.of(arms, [[1]] * len(times), zeros, times=times, ids=list(seconds))
+        return beam.window.TimestampedValue(block, at)
+
+    blocks = [sent(99, a_old=9, a_new=10, a_timeless=None, b_old=5, b_new=6, c=1), sent(101, a_late=1)]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        stamped = pipeline | beam.Create([0, 1]) | beam.Map(lambda place: blocks[place])
+        kept = stamped | SkipLearned(initial, 100 * SECOND, joining=False)
+        expected = ["a_new", "a_timeless", "b_new", "c", "a_late"]
+        assert_that(kept | beam.FlatMap(lambda found: list(found.ids)), equal_to(expected))
+
+
+def test_a_start_folder_that_is_left_over_makes_no_jar_a_restore(tmp_path):
+    def shards(*words):
+        return begin(tmp_path, *words, beam_words=["--output_executable_path=job.jar"]).join_shards
+
+    assert shards("--dimension=1", "--join-shards=2") == 2
+    assert shards("--dimension=3", "--join-shards=5") == 5
+    trained(tmp_path, random_events(5), "live.avro")
+    assert shards() == 5
+
+
+@pytest.mark.parametrize(
+    ("words", "size", "seconds"),
+    [
+        ("--model=m.avro", 10**8, 5),
+        ("--model=gs://shop/m.avro", 10**4, 300),
+        ("--model=gs://shop/m.avro", 10**8, 1000),
+        ("--model=gs://shop/m.avro --snapshot-interval=2s", 10**8, 2),
+    ],
+)
+def test_a_model_in_a_bucket_is_written_seldom(words, size, seconds):
+    options = typed(parse(["stream", "--events=kafka://broker:1/events", *words.split()]))
+    assert as_duration(broker_stream._write_interval(options, size)) == seconds * SECOND

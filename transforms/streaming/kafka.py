@@ -1,5 +1,6 @@
 """Kafka, through the Java transforms in pipeline/runners/java, which run inside Flink's task managers."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
@@ -21,15 +22,16 @@ from linucb.stream.brokers.topics import Outgoing, Pack, Topic
 from transforms.base import PCollection
 
 _SECRET = re.compile(r"password|secret|jaas|\.key$|token|credential|user\.info")
+_WHOLLY_SECRET = re.compile(r"(?i)(password|key|secret|token|credentials?|user\.info|jaas\.config)$")
+_ANY_REFERENCE = re.compile(r"\$\{\w+:[^}]*\}")  # also to a provider of the user's own
+_SPELLED_IN_LOGIN = re.compile(r"""(?i)(password|secret|token)\s*=(?!\s*["']?\$\{)""")
 _OURS = re.compile(r"bootstrap\.servers|enable\.auto\.commit|(key|value)\.(de)?serializer")
 _ENVELOPE_BYTES = 1024
 _PROVIDERS = {
-    "config.providers": "env,file",
     "config.providers.env.class": "org.apache.kafka.common.config.provider.EnvVarConfigProvider",
     "config.providers.file.class": "org.apache.kafka.common.config.provider.FileConfigProvider",
 }
 _CONSUMER = {
-    "auto.offset.reset": "earliest",
     "isolation.level": "read_committed",
     # A pack is at most what one poll gives for a partition.
     "max.poll.records": "20000",
@@ -43,6 +45,8 @@ class _Topic(NamedTuple):
 
     name: str
     config: Mapping[str, str]
+    accepts_gaps: bool
+    only_workers_connect: bool
 
 
 def read_config(path: str) -> dict[str, str]:
@@ -53,15 +57,34 @@ def read_config(path: str) -> dict[str, str]:
         raise UsageError(f"{path} is not a properties file in UTF-8, with a NAME=VALUE a line") from None
     if not config.get("max.request.size", "0").strip().isdecimal():
         raise UsageError(f"max.request.size in {path} must be a number of bytes")
+    if "@" in config.get("schema.registry.url", ""):
+        raise UsageError(f"schema.registry.url in {path} holds a login, which goes in basic.auth.user.info")
     return {name: value for name, value in config.items() if not _OURS.fullmatch(name)}
 
 
-def spelled_secrets(config: Mapping[str, str]) -> list[str]:
-    """The settings that hold a secret itself, and no reference that a task manager looks up."""
-    held = {name: value for name, value in config.items() if re.search(r"(password|key|secret|info)$", name)}
-    if login := re.search(r"(?i)(?:password|secret)\s*=(.*)", config.get("sasl.jaas.config", "")):
-        held["sasl.jaas.config"] = login[1]
-    return [name for name, value in held.items() if value and "${" not in value]
+def _with_references(config: Mapping[str, str], path: str) -> dict[str, str]:
+    """Each secret that is spelled out becomes a reference to its own line, so that no job graph holds it."""
+    found, file = dict(config), storage.absolute(path)
+    for name, value in config.items():
+        if not (value.strip() and _WHOLLY_SECRET.search(name)):
+            continue
+        if not _ANY_REFERENCE.search(value):
+            if not os.path.isfile(file) or re.search("[:}]", file):
+                raise UsageError(
+                    f"the workers cannot read {name} from {path}; write it as ${{env:NAME}}, or keep the "
+                    "settings in a file on a disk, with no : or } in its path"
+                )
+            found[name] = f"${{file:{file}:{name}}}"
+        elif "jaas" in name and _SPELLED_IN_LOGIN.search(value):
+            raise UsageError(f"{name} in {path} has a reference, so its secrets must be references too")
+    return found
+
+
+def _with_providers(config: Mapping[str, str]) -> dict[str, str]:
+    if not any(map(REFERENCE.search, config.values())):
+        return dict(config)
+    names = {"env", "file", *re.findall(r"[^,\s]+", config.get("config.providers", ""))}
+    return _PROVIDERS | dict(config) | {"config.providers": ",".join(sorted(names))}
 
 
 def without_secrets(text: str, config: Mapping[str, str]) -> str:
@@ -82,12 +105,13 @@ def expansion_service(jar: str) -> Any:
 
 
 class Kafka:
-    def __init__(self, service: Any, config: Mapping[str, str], group: str) -> None:
-        refers = any(map(REFERENCE.search, config.values()))
-        self._service, self._group = service, group
-        self._config = (_PROVIDERS if refers else {}) | dict(config)
+    def __init__(self, service: Any, config_path: str | None, group: str, accept_gaps: bool = False) -> None:
+        config = read_config(config_path) if config_path else {}
+        self._service, self._group, self._accept_gaps = service, group, accept_gaps
+        self._refers = any(map(_ANY_REFERENCE.search, config.values()))
+        self._config = _with_providers(_with_references(config, config_path)) if config_path else {}
         self.max_bytes = int(config.get("max.request.size", 2**20)) - _ENVELOPE_BYTES
-        self.registry = Registry.of(config)
+        self.registry = Registry.of(self._config)
 
     def read(self, begin: Any, topic: Topic) -> PCollection:
         """Gives `Pack`s."""
@@ -106,7 +130,9 @@ class Kafka:
         return pairs | "Kafka" >> self._java("linucb:write_kafka:v1", topic, self._config)
 
     def _java(self, urn: str, topic: Topic, config: dict[str, str]) -> Any:
-        fields = _Topic(topic.name, config | {"bootstrap.servers": topic.servers})
+        fields = _Topic(
+            topic.name, config | {"bootstrap.servers": topic.servers}, self._accept_gaps, self._refers
+        )
         return ExternalTransform(urn, NamedTupleBasedPayloadBuilder(fields), self._service)
 
 

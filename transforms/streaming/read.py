@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 import polars as pl
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
@@ -17,10 +18,13 @@ from linucb.errors import UsageError
 from linucb.io.formats.table import Table
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.reader import Parsed, Reader
+from linucb.model.model import Model
 from linucb.stream.brokers.messages import Format, table_of
 from linucb.stream.brokers.topics import Pack, Topic
 from transforms.base import PCollection, Stage
 from transforms.coders import Block
+from transforms.live_join import LEARNED_BEFORE
+from transforms.model_state import InitialModel
 from transforms.reporting import METRICS_NAMESPACE, Alarm, report, reporting
 from transforms.streaming.kafka import Kafka
 from transforms.streaming.pubsub import PubSub
@@ -139,3 +143,37 @@ def _after(block: Any, end: int) -> Iterator[Any]:
     Metrics.counter(METRICS_NAMESPACE, "skipped_history").inc(int((~new).sum()))
     if new.any():
         yield block if new.all() else block.take(new)
+
+
+class SkipLearned(Stage):
+    """Leave out the `Events` that the first model may hold: those sent before the job `started`, with a time
+    up to their arm's newest. When `joining` they are only marked, so that their rewards still find them.
+    """
+
+    def __init__(self, initial: InitialModel, started: int, *, joining: bool) -> None:
+        super().__init__()
+        self._arguments = initial, started, joining
+
+    def expand(self, blocks: PCollection) -> PCollection:
+        return blocks | "Skip" >> beam.FlatMap(_unlearned, *self._arguments).with_output_types(Block)
+
+
+def _unlearned(
+    events: Any, initial: Any, started: int, joining: bool, sent: Any = beam.DoFn.TimestampParam
+) -> Iterator[Any]:
+    if sent.micros > started:
+        yield events
+        return
+    ends = np.array([_newest(initial.model, arm) for arm in events.names], np.int64)
+    learned = (events.times != NO_TIME) & (events.times <= ends[events.codes])
+    Metrics.counter(METRICS_NAMESPACE, "skipped_history").inc(int(learned.sum()))
+    if joining:
+        yield replace(events, weights=np.where(learned, LEARNED_BEFORE, events.weights))
+    elif not learned.all():
+        yield events.take(~learned)
+
+
+def _newest(model: Model, arm: str) -> int:
+    if model.settings.shared_only:
+        return model.newest
+    return model.arms[arm].ledger.newest if arm in model.arms else NO_TIME

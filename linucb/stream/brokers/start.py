@@ -26,6 +26,7 @@ class JobRecord(NamedTuple):
     scorer_shards: int
     history_end: int | None = None  # records up to this time are skipped
     revisions: Sequence[dict[str, Any]] = ()  # each later `layout` and `ridge` that it was restored with
+    started: int | None = None  # events that were sent before this time may be in that model
 
 
 def history_end(resumed: Model | None) -> int:

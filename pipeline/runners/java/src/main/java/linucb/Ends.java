@@ -12,14 +12,16 @@ import org.apache.kafka.common.IsolationLevel;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.TopicPartitionInfo;
 
-/** A split's partitions and their end offsets. Every message from before `time` is below these. */
+/**
+ * A split's partitions and their end offsets. Every message from before `time` is below these.
+ *
+ * <p>They are the high watermarks. The last stable offset would hide what waits behind an open transaction.
+ */
 record Ends(long time, Map<Integer, Long> offsets) {
   static CompletableFuture<Ends> ask(Admin admin, PackSource source) {
     long time = System.currentTimeMillis();
     String topic = source.topic.name;
-    boolean committed = "read_committed".equals(source.topic.config().get("isolation.level").toString().trim());
-    var options =
-        new ListOffsetsOptions(committed ? IsolationLevel.READ_COMMITTED : IsolationLevel.READ_UNCOMMITTED);
+    var options = new ListOffsetsOptions(IsolationLevel.READ_UNCOMMITTED);
     return admin
         .describeTopics(List.of(topic))
         .allTopicNames()

@@ -46,7 +46,7 @@ public class FlinkSource extends RichParallelSourceFunction<WindowedValue<ValueW
       throw new IllegalArgumentException("this job server runs only linucb's Kafka source, not " + given);
     }
     source = packs;
-    if (!source.topic.hasReferences()) {
+    if (!source.topic.onlyWorkersConnect) {
       try (Admin admin = source.topic.admin()) {
         admin.describeTopics(List.of(source.topic.name)).allTopicNames().get();
       } catch (ExecutionException error) {

@@ -14,9 +14,12 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.beam.sdk.io.UnboundedSource;
 import org.apache.beam.sdk.values.KV;
+import org.apache.flink.runtime.execution.SuppressRestartsException;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.clients.consumer.OffsetOutOfRangeException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.joda.time.Instant;
@@ -42,6 +45,7 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
   private final Deque<Pack> ready = new ArrayDeque<>();
   private KafkaConsumer<byte[], byte[]> consumer;
   private Admin admin;
+  private boolean beginsAtEnd;
   private Ends ends;
   private CompletableFuture<Ends> asked;
   private long askedAt;
@@ -62,7 +66,10 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
   @Override
   public boolean start() {
     admin = source.topic.admin();
-    consumer = new KafkaConsumer<>(source.topic.config(), new ByteArrayDeserializer(), new ByteArrayDeserializer());
+    Map<String, Object> config = source.topic.config();
+    // Left to reset its own offsets, the consumer would pass over a gap in silence.
+    beginsAtEnd = "latest".equals(String.valueOf(config.put("auto.offset.reset", "none")).trim());
+    consumer = new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     learn(Ends.ask(admin, source).join(), restored.isEmpty());
     return false;
   }
@@ -90,11 +97,16 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
     }
     added.forEach(number -> places.put(number, new Place(topic, number, -1, 0)));
     consumer.assign(places.keySet().stream().map(this::partition).toList());
+    Map<TopicPartition, OffsetAndMetadata> committed = isNewJob ? consumer.committed(consumer.assignment()) : Map.of();
     for (int number : added) {
       if (restored.containsKey(number)) {
         places.put(number, restored.get(number));
         consumer.seek(partition(number), restored.get(number).offset());
-      } else if (!isNewJob) {
+      } else if (committed.get(partition(number)) != null) {
+        consumer.seek(partition(number), committed.get(partition(number)).offset());
+      } else if (isNewJob && beginsAtEnd) {
+        consumer.seekToEnd(List.of(partition(number)));
+      } else {
         consumer.seekToBeginning(List.of(partition(number)));
       }
     }
@@ -135,7 +147,7 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
     long wait = GATHER_MILLIS;
     boolean full = false;
     while (wait > 0 && !full) {
-      var polled = consumer.poll(Duration.ofMillis(wait));
+      var polled = poll(wait);
       long now = System.currentTimeMillis();
       for (TopicPartition partition : polled.partitions()) {
         Pack pack = open.get(partition.partition());
@@ -153,6 +165,24 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
     }
     if (!ready.isEmpty()) {
       gatheredAt = System.currentTimeMillis();
+    }
+  }
+
+  /** No restart would bring deleted messages back, so a gap ends the job. */
+  private ConsumerRecords<byte[], byte[]> poll(long millis) {
+    try {
+      return consumer.poll(Duration.ofMillis(millis));
+    } catch (OffsetOutOfRangeException error) {
+      String gap =
+          "Kafka no longer has the next offsets to be read, " + error.offsetOutOfRangePartitions()
+              + ": retention has deleted messages that were never read, or the topic was made anew";
+      if (!source.topic.acceptsGaps) {
+        throw new SuppressRestartsException(
+            new IllegalStateException(gap + ". To go on from the oldest that are left, add --accept-gaps"));
+      }
+      LOG.warn("{}. The job goes on from the oldest that are left", gap);
+      consumer.seekToBeginning(error.partitions());
+      return ConsumerRecords.empty();
     }
   }
 

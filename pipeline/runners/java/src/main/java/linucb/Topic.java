@@ -10,6 +10,8 @@ public final class Topic implements Serializable {
   private static final long serialVersionUID = 1;
 
   String name;
+  boolean acceptsGaps;
+  boolean onlyWorkersConnect; // the settings refer to secrets that the launcher may not have
   private HashMap<String, String> config;
 
   public void setName(String name) {
@@ -20,16 +22,19 @@ public final class Topic implements Serializable {
     this.config = new HashMap<>(config);
   }
 
+  public void setAcceptsGaps(Boolean acceptsGaps) {
+    this.acceptsGaps = acceptsGaps;
+  }
+
+  public void setOnlyWorkersConnect(Boolean onlyWorkersConnect) {
+    this.onlyWorkersConnect = onlyWorkersConnect;
+  }
+
   Map<String, Object> config() {
     return new HashMap<>(config);
   }
 
   Admin admin() {
     return Admin.create(config());
-  }
-
-  /** Whether the settings refer to secrets, which perhaps only the task managers can look up. */
-  boolean hasReferences() {
-    return config.containsKey("config.providers");
   }
 }

@@ -1,0 +1,50 @@
+"""Topics that hold a model's history, an open transaction, and a gap."""
+
+import re
+import time
+
+import pytest
+
+from tests.flink.cluster import PATIENCE, Stream, Topic
+from tests.flink.test_recovery import QUICK, checkpoint_after_now, fields, happening
+from tests.support import assert_is_ridge, linucb, write_jsonl
+
+pytestmark = pytest.mark.flink
+
+
+def test_history_counts_once_a_transaction_holds_joins_open_and_a_gap_stops_the_job(tmp_path):
+    shown, rewards, model = Topic("shown"), Topic("rewards"), tmp_path / "model.avro"
+
+    def send(events):
+        shown.send(fields(events, "arm", "context"))
+        rewards.send(fields(events, "reward"))
+
+    lacking = [event | {"arm": "z"} for event in happening(20, seed=1)]
+    trained = happening(100, seed=2)
+    linucb("train", write_jsonl(tmp_path / "log.jsonl", trained), "--model", model)
+    send(lacking + trained)
+    line = ["--events", shown, "--rewards", rewards, "--resume", model, "--reward-wait", "1s", *QUICK]
+    line += ["--parallelism=1"]
+
+    with Stream(model, *line) as stream:
+        stream.await_learned(120)
+        transaction = rewards.begin({"event_id": "aborted", "reward": 1})
+        send(withheld := happening(50, seed=3))
+        time.sleep(6)  # twice the wait and the grace
+        checkpoint_after_now(stream)
+        transaction.abort_transaction(PATIENCE)
+        stream.await_learned(170)
+        savepoint = stream.stop()
+    assert_is_ridge(model, lacking + trained + withheld)
+    assert not list(tmp_path.glob("model.rejected/*"))
+
+    shown.send(fields(happening(10, seed=4), "arm", "context"))
+    shown.expire()
+    stream = Stream(model, *line, f"--savepoint_path={savepoint}")
+    with pytest.raises(AssertionError, match=r"retention has deleted .* --accept-gaps"), stream:
+        stream.await_learned(171)
+    kept = re.search(r"Its state is kept: (\S+)", stream.log)[1]
+    with Stream(model, *line, kept, "--accept-gaps") as stream:
+        send(later := happening(30, seed=5))
+        stream.await_learned(200)
+    assert_is_ridge(model, lacking + trained + withheld + later)

@@ -1,17 +1,16 @@
 """The closed loop on Kafka: one job plays a shop, and the tests look at what it left."""
 
-import os
 import time
-import zipfile
 from datetime import datetime
-from pathlib import Path
 from types import SimpleNamespace
 
+import cramjam
 import numpy as np
 import pytest
 
-from tests.flink.cluster import Stream, Topic, cluster_logs, is_loopback, run
-from tests.support import assert_is_ridge
+from pipeline.runners import flink_stream
+from tests.flink.cluster import Stream, Topic, cluster_logs, is_loopback, on_flink, run
+from tests.support import assert_is_ridge, attempt
 
 pytestmark = pytest.mark.flink
 
@@ -75,9 +74,6 @@ def shop(tmp_path_factory):
         shop.rewards.send({"event_id": f"ID-{n}", "reward": 1, "timestamp": time.time()} for n in range(1000))
         shop.second = run(*stream.words)
         stream.until(lambda: "alarm:rewards_unmatched" in cluster_logs(), "ids that never match are told of")
-        # Flink keeps the serialised job and its steps as blobs, beside the jars.
-        blobs = Path(os.environ["LINUCB_CLUSTER_DIR"]).glob(f"tmp/**/job_{stream.id}/*")
-        shop.graph = b"".join(path.read_bytes() for path in blobs if not zipfile.is_zipfile(path))
         shop.job, shop.config, shop.failures = map(stream.job, ("", "/config", "/exceptions"))
     shop.log, shop.addresses = stream.log, stream.addresses
     return shop
@@ -137,8 +133,22 @@ def test_settings_reach_the_kafka_clients_and_secrets_reach_no_log(shop):
     assert SECRET not in f"{logs}{shop.log}{shop.job}{shop.config}"
 
 
-def test_the_job_graph_holds_references_and_no_secret(shop):
-    assert b"kafka.properties:sasl.jaas.config}" in shop.graph and SECRET.encode() not in shop.graph
+def test_the_job_graph_holds_references_and_no_secret(tmp_path, monkeypatch):
+    graphs, topic, config = [], Topic("decisions"), tmp_path / "kafka.properties"
+    monkeypatch.setattr(flink_stream, "run", lambda pipeline, *_: graphs.append(pipeline.to_runner_api()))
+    config.write_text(f"ssl.key.password={SECRET}")
+    line = ["--events", topic, "--rejected", f"{topic}-rejected", "--kafka-config", config, "--dimension", 3]
+    assert attempt("stream", "--model", tmp_path / "model.avro", *line, *on_flink()).code == 0
+    # Java's steps are serialised objects, in Snappy's framing after a header of 16 bytes.
+    graph = graphs[0].SerializeToString()
+    steps = b"".join(map(unframed, graph.split(b"\x82SNAPPY\x00")[1:]))
+    assert steps.count(b"kafka.properties:ssl.key.password}") >= 2 and SECRET.encode() not in graph + steps
+
+
+def unframed(data):
+    """The first block, which is the whole of a small object."""
+    length = int.from_bytes(data[8:12], "big")
+    return bytes(cramjam.snappy.decompress_raw(data[12 : 12 + length]))
 
 
 def test_the_job_server_the_expansion_service_and_the_workers_listen_on_loopback(shop):

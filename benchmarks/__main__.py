@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("library", "auto", "score", "jobs", "scaling", "stream", "catalogue", "serve")
+PARTS = ("library", "auto", "quality", "score", "jobs", "scaling", "stream", "catalogue", "serve")
 
 for part in sys.argv[1:] or PARTS:
     if part not in (*PARTS, "flink"):  # which needs a running cluster

@@ -32,7 +32,7 @@ SETTINGS = {
         "--regcbopt --cb_min_cost -1 --cb_max_cost 0 -l 0.005",
     ],
 }
-UNTUNED = {Ours: {"alpha": "auto"}, VowpalWabbit: "--epsilon 0.05"}
+UNTUNED = {Ours: {}, VowpalWabbit: "--epsilon 0.05"}
 TUNING_SEED, SLOTS, TURNS = 0, (1, 3), 5
 
 

@@ -1,35 +1,20 @@
-"""`train` from start to exit, beside the release and the plain Beam job."""
+"""`train` from start to exit, beside the baseline and the plain Beam job."""
 
-import compileall
 import json
 import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.files import named, write_events
-from benchmarks.measure import LINUCB, check_model, heading, row, run
+from benchmarks.measure import BASELINE, LINUCB, baseline, check_model, heading, row, run
 from linucb.io.store import ModelStore
 
-ROOT, RELEASE = Path(__file__).parent.parent, "5235e29"
 SHARE = 5 if os.environ.get("BENCH_QUICK") else 1
 NAMED = "--features", "x*", "--categorical", "c*"
 BINARY = ("parquet", 4_000_000), ("avro", 3_000_000)
 TEXT = ("csv", 2_000_000, *NAMED), ("jsonl", 1_000_000, *NAMED)
-
-
-def released(folder):
-    """The release's command. Both sides get their bytecode, as an install would give it to them."""
-    (place := folder / RELEASE).mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x"], cwd=place, input=archive.stdout, check=True)
-    for package in ("linucb", "pipeline", "transforms"):
-        for root in (ROOT, place):
-            compileall.compile_dir(root / package, quiet=1)
-    return ["env", "-C", place, f"PYTHONPATH={place}", *LINUCB]
 
 
 def plain_rate(folder):
@@ -45,10 +30,11 @@ def plain_rate(folder):
 
 
 class Trainer:
-    """Times the release and this code on the same files. This code's model is the one that is left."""
+    """Times the baseline and this code on the same files. This code's model is the one that is left."""
 
     def __init__(self, folder):
-        self.folder, self.model, self.commands = folder, folder / "model.avro", (released(folder), LINUCB)
+        self.folder, self.model, source = folder, folder / "model.avro", baseline(folder)
+        self.commands = ["env", "-C", source, f"PYTHONPATH={source}", *LINUCB], LINUCB
         write_events(folder / "first", "parquet", 100)
         self.seconds(folder / "first")  # fills Numba's cache
 
@@ -75,15 +61,16 @@ class Trainer:
 
 
 def start(trainer):
-    run(*LINUCB, "demo", demo := trainer.folder / "demo")
-    words = demo / "events.csv", "--features", "young,mobile,evening", "--intercept"
-    before, now = trainer.seconds(*words, repeats=1 if SHARE > 1 else 5)
-    heading("Start to exit", "work", "time", RELEASE)
-    row("the demo's log", f"{now:.1f} s", f"{before:.1f} s")
+    write_events(log := trainer.folder / "small", "csv", 10_000, change=named)
+    before, now = trainer.seconds(log, *NAMED, repeats=1 if SHARE > 1 else 5)
+    heading("Start to exit", "work", "time", BASELINE)
+    row("10,000 events of CSV", f"{now:.1f} s", f"{before:.1f} s")
 
 
 def rates(trainer, logs, plain=None):
-    heading("Marginal rates", "log", "events", "time", "rate", RELEASE, "against it", "against the plain job")
+    heading(
+        "Marginal rates", "log", "events", "time", "rate", BASELINE, "against it", "against the plain job"
+    )
     if plain:
         row("the plain job, from Avro", f"{200_000 // SHARE:,}", "", f"{plain:,.0f}/s", "", "", "")
     for extension, count, *words in logs:
@@ -94,7 +81,7 @@ def rates(trainer, logs, plain=None):
 
 
 def small_files(trainer):
-    heading("Each small file, of 100 events", "format", "time", RELEASE)
+    heading("Each small file, of 100 events", "format", "time", BASELINE)
     for extension, *words in (("parquet",), ("csv", *NAMED[:2])):
         files = 2000 // SHARE
         before, now = trainer.marginal(extension, 100 * files, *words, per_file=100)[1] / files * 1000

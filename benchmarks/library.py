@@ -1,4 +1,4 @@
-"""`Bandit` against the released version and the fastest peer, at each task."""
+"""`Bandit` against the baseline and the fastest peer, at each task."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benchmarks.measure import QUICK, heading, release, row, run
+from benchmarks.measure import BASELINE, QUICK, baseline, heading, row, run
 
 TURNS = 1 if QUICK else 3
 # Each task's title, and the plain task that it is compared with.
@@ -50,8 +50,8 @@ def main(folder):
             theirs[task] += ways[fastest[task]]
         for task, rates in json.loads(run(*calls).out).items():
             own[task] += rates
-    released = json.loads(run(*calls, release(folder)).out)
-    heading("Bandit, in µs", "call", "now", "× plain", "released", "fastest peer", "its time")
+    released = json.loads(run(*calls, baseline(folder)).out)
+    heading("Bandit, in µs", "call", "now", "× plain", BASELINE, "fastest peer", "its time")
     for task, (title, plain) in TASKS.items():
         factor = f"{median(own[plain]) / median(own[task]):.1f}" if plain else ""
         peer = (fastest[task], micros(theirs[task])) if task in fastest else ("", "")

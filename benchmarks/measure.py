@@ -1,10 +1,12 @@
 """Running a command on one core, and printing figures."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -16,7 +18,8 @@ from linucb.io.store import ModelStore
 
 LINUCB = [sys.executable, "-m", "pipeline"]
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-RELEASE = "5235e29"
+ROOT = Path(__file__).parent.parent
+BASELINE = "7ede5f7"  # the latest release
 CORES = sorted(os.sched_getaffinity(0))
 
 # A child's peak memory starts from its parent's, so a small process stands between us and the command.
@@ -49,13 +52,14 @@ def run(*words, cores=1, cwd=None):
         return Run(seconds, int(peak.read()) / 1024, done.stdout)
 
 
-def release(folder):
-    """The released version's source, taken from Git."""
-    (source := folder / RELEASE).mkdir()
-    archive = subprocess.run(
-        ["git", "archive", RELEASE], cwd=Path(__file__).parent.parent, capture_output=True, check=True
-    )
-    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+def baseline(folder):
+    """The folder of its source, taken from Git. Both versions get their bytecode, as in an install."""
+    if not (source := folder / BASELINE).exists():
+        source.mkdir()
+        archive = subprocess.run(["git", "archive", BASELINE], cwd=ROOT, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+        for root, package in product((ROOT, source), ("linucb", "pipeline", "transforms")):
+            compileall.compile_dir(root / package, quiet=1)
     return source
 
 

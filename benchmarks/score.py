@@ -1,4 +1,4 @@
-"""`linucb score` from Parquet to Parquet, beside `choose_many` and the released version."""
+"""`linucb score` from Parquet to Parquet, beside `choose_many` and the baseline."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from statistics import median
 import polars as pl
 
 from benchmarks.files import write_events
-from benchmarks.measure import LINUCB, QUICK, heading, release, row, run
+from benchmarks.measure import BASELINE, LINUCB, QUICK, baseline, heading, row, run
 from benchmarks.work import BULK, LEARNED_FIRST, Ridge, bulk_rates, make
 from linucb import Bandit
 
@@ -39,7 +39,7 @@ def main(folder):
         "marginal rate",
         f"of choose_many's {library:,.0f}/s",
     )
-    for name, source in (("now", None), ("released", release(folder))):
+    for name, source in (("now", None), (BASELINE, baseline(folder))):
         seconds(FEW, source)  # which fills Numba's cache
         few, many = (min(seconds(count, source) for _ in range(TURNS)) for count in (FEW, MANY))
         rate = (MANY - FEW) / (many - few)

@@ -1,4 +1,4 @@
-"""The real `linucb stream` on folders, beside the first release and a stream of one element per event."""
+"""The real `linucb stream` on folders, beside the baseline and a stream of one element per event."""
 
 import json
 import os
@@ -15,9 +15,21 @@ import fastavro
 import polars as pl
 
 from benchmarks.files import with_times, write_events
-from benchmarks.measure import CORES, LINUCB, ONE_THREAD, check_model, heading, on_cores, row, run, spread
+from benchmarks.measure import (
+    BASELINE,
+    CORES,
+    LINUCB,
+    ONE_THREAD,
+    ROOT,
+    baseline,
+    check_model,
+    heading,
+    on_cores,
+    row,
+    run,
+    spread,
+)
 
-ROOT, RELEASE = Path(__file__).parent.parent, "5235e29"
 EVENTS = 1_000_000
 OPEN, PER_SECOND = 500_000, 1000
 
@@ -115,13 +127,10 @@ def title(joining):
 
 
 def rates(folder, works=((False, 20), (True, 20), (False, 1000), (True, 10_000))):
-    (release := folder / RELEASE).mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
-    heading(f"A backlog of {EVENTS:,} events", "work", "arms", "rate", "peak memory", RELEASE, "peak memory")
+    heading(f"A backlog of {EVENTS:,} events", "work", "arms", "rate", "peak memory", BASELINE, "peak memory")
     for joining, arms in works:
         cells = []
-        for source in (ROOT, release):
+        for source in (ROOT, baseline(folder)):
             rate, megabytes, _ = backlog(folder / "work", EVENTS, joining=joining, arms=arms, source=source)
             cells += [f"{rate:,.0f}/s", f"{megabytes:,.0f} MB"]
         row(title(joining), f"{arms:,}", *cells)

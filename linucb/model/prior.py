@@ -1,5 +1,6 @@
 """Learning the prior from the ledgers, by empirical Bayes: one variance for each group of features."""
 
+from linucb.features.terms.automatic import BASIS
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +9,11 @@ from linucb.data.arrays import Floats, factorize
 from linucb.features.settings import CONSTANT, Prior, Settings
 from linucb.model.ledger import Ledger
 
-_ROUNDS = 5
+_ROUNDS = 10
 _MOST_NUMBERS = 2**20  # of the ledgers that it looks at; more arms would add nothing
 _LEAST_NOISE = 0.05  # of the rewards' variance: a model that has made no mistake yet may still make one
-_DOUBT = 2.0  # how many well-determined coefficients the first guess at a variance counts for
+_DOUBT = 0.5  # how many well-determined coefficients the first guess at a variance counts for
+_BASIS_GUESS = 0.1  # of the others': curves and interactions have to earn their place
 
 
 def is_due(prior: Prior | None, events: int) -> bool:
@@ -40,6 +42,7 @@ def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:
     mean = (total / weight * count + np.copysign(typical, total) / 2) / (count + 1)
     variance = max((squares / weight * count + typical**2 / 2) / (count + 1) - mean**2, 1e-6 * mean**2)
     guess = min(mean**2, variance) / (len(names) * sizes)
+    guess *= np.where(np.isin(names, BASIS), _BASIS_GUESS, 1.0)
     constant = np.array(names)[groups] == CONSTANT
     noise, spreads, centre = variance, np.sqrt(guess * variance / (len(names) * sizes)), 0.0
     for _ in range(_ROUNDS):
@@ -47,9 +50,8 @@ def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:
         centre, deviations, determined, residual = _posterior(grams, precisions, constant, mean)
         noise = (residual * count / weight + variance) / max(count - determined.sum() + 1, 1.0)
         noise = max(noise, _LEAST_NOISE * variance)
-        spreads = (np.bincount(groups, deviations) + _DOUBT * guess) / (
-            np.bincount(groups, determined) + _DOUBT
-        )
+        evidence = np.bincount(groups, determined) + _DOUBT
+        spreads = (np.bincount(groups, deviations) + _DOUBT * guess) / evidence
     by_group = dict(zip(names, (noise / spreads).tolist(), strict=True))
     return Prior(tuple(sorted(by_group.items())), centre, events)
 

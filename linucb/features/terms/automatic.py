@@ -16,8 +16,9 @@ from linucb.features.term import Source, Term
 
 TOGETHER, OTHERS = "columns together", "other values"
 FINAL_SAMPLE = 1024  # records; an encoding that was fitted on fewer is fitted again
-_BAND = 2.5
-_REACH = 3.0  # standard deviations, at which a number is cut off
+BASIS = "curves", "interactions", "other values"  # the groups beside the columns themselves
+_BAND = 2.5  # the variance of a wave's phase over the visitors
+_REACH = 20.0  # standard deviations, at which a number is cut off
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,9 @@ def shop(random):
         "stock": random.integers(50_000, size=ITEMS).astype(float),
     }
     columns = visitors(PAGES, random)
-    who, what = (standardized(c | {name: np.log(c[name])}) for c, name in ((columns, "cart"), (items, "price")))
+    who, what = (
+        standardized(c | {name: np.log(c[name])}) for c, name in ((columns, "cart"), (items, "price"))
+    )
     appeal = who @ random.normal(scale=0.12, size=(who.shape[1], what.shape[1])) @ what.T
     appeal += what @ random.normal(scale=0.2, size=what.shape[1]) + random.normal(scale=0.2, size=ITEMS)
     odds = np.exp(appeal - 0.2 * np.log(items["price"]))

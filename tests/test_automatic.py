@@ -127,8 +127,11 @@ def test_a_small_model_is_fitted_again_when_it_is_resumed(tmp_path):
 def test_decisions_and_rewards_give_the_model_of_their_events(tmp_path):
     decisions = [{key: value for key, value in r.items() if key != "reward"} for r in log()]
     rewards = [{key: r[key] for key in ("event_id", "timestamp", "reward")} for r in log() if r["reward"]]
+    rewards.append(
+        {"event_id": "later", "timestamp": START + 9000, "reward": 1}
+    )  # so that no join stays open
     paths = write_jsonl(tmp_path / "d.jsonl", decisions), write_jsonl(tmp_path / "r.jsonl", rewards)
-    linucb("train", paths[0], "--rewards", paths[1], "--reward-wait", "1s", "--complete",
+    linucb("train", paths[0], "--rewards", paths[1], "--reward-wait", "1s",
            "--model", tmp_path / "m.avro")  # fmt: skip
     assert_is_ridge_under_its_prior(tmp_path / "m.avro", log())
 

@@ -14,6 +14,7 @@ from linucb.data.times import END_OF_TIME, now
 from linucb.features.fitting import as_shared_only
 from linucb.features.settings import Catalogue
 from linucb.model.learner import learner_of, load_step
+from linucb.model.memory import check_memory
 from linucb.model.model import Model, check_arm_count
 from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.posteriors.arms import Waiting
@@ -111,6 +112,7 @@ class OnlineModel:
         """Refuse one arm too many now, while the model is still as it was."""
         if len(self._model.arms) + self._new_arms + len(arms) > MAX_ARMS:
             check_arm_count(len({*self.model().arms, *map(self._learner.key, arms)}))
+        check_memory(len(self._model.arms) + self._new_arms + len(arms), self.settings)
 
     def _admit(self, key: str) -> int:
         """The code of a key that has no waiting event yet."""

@@ -1,12 +1,12 @@
 """Learning the prior from the ledgers, by empirical Bayes: one variance for each group of features."""
 
-from linucb.features.terms.automatic import BASIS
 from collections.abc import Sequence
 
 import numpy as np
 
 from linucb.data.arrays import Floats, factorize
 from linucb.features.settings import CONSTANT, Prior, Settings
+from linucb.features.terms.automatic import BASIS
 from linucb.model.ledger import Ledger
 
 _ROUNDS = 10

@@ -16,6 +16,7 @@ from linucb.io.parsing.resumed import changes
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
+from linucb.model.refitting import refitted
 from linucb.model.revisions import UNREVISED, Revisions
 from linucb.options import flag
 from linucb.stream.brokers.start import JobRecord, StartFolder, history_end, revised
@@ -42,12 +43,21 @@ def _settings(options: StreamOptions, resumed: Model | None) -> Settings:
         check_new_model(options.training)
     try:
         remembered = resumed.settings if resumed else None
-        return infer_settings(options.training, options.reading, [], remembered)
+        settings = infer_settings(options.training, options.reading, [], remembered)
     except NeedsRecords:
         raise UsageError(
             "no record of a topic can be looked at before the job starts, so give the length of `context` "
             "with --dimension, name each column in --features, or start from a model with --resume"
         ) from None
+    if not settings.encoder.is_provisional:
+        return settings
+    # A running graph cannot change its encoding.
+    if not (resumed and resumed.events):
+        say(
+            "with no record to fit an encoding to, every field is hashed, and a number by its order of "
+            "magnitude. A model that `linucb train` made from a log, given with --resume, learns faster"
+        )
+    return refitted(resumed.under(settings) if resumed else Model(settings), final=True).settings
 
 
 def job_start(options: StreamOptions, store: ModelStore, beam_options: PipelineOptions) -> JobStart:
@@ -137,7 +147,8 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     # The file shows which revision has run last, whatever was asked for by a start that failed.
     if start.file != resume and revised(record, before, live.settings)[0] == record:
         items = live.settings.items if has_state else before.items
-        before = replace(before, encoder=live.settings.encoder, ridge=live.settings.ridge, items=items)
+        ran = live.settings
+        before = replace(before, encoder=ran.encoder, ridge=ran.ridge, prior=ran.prior, items=items)
     settings = _settings(options, Model(replace(before, policy=live.settings.policy)))
     if resume and storage.exists(resume) and settings.encoder.categories:
         encoder = settings.encoder.with_categories_of(ModelStore(resume).header().settings.encoder)

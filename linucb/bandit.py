@@ -36,7 +36,7 @@ from linucb.features.encoder import Encoder
 from linucb.features.fitting import SAMPLE_ROWS, unfitted
 from linucb.features.records import Record, RecordEncoder, record_encoder
 from linucb.features.settings import Settings
-from linucb.features.tables import Rows, as_items, as_record, as_row, listed
+from linucb.features.tables import Rows, as_items, as_record, as_row, listed, named_after
 from linucb.features.terms.cross import DEFAULT_DIMENSION
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
@@ -396,6 +396,7 @@ class Bandit:
             if vector is not None:
                 online.add(name, vector, reward, weight, _time_of(timestamp, online.needs_times))
                 return
+            named = named_after(online.settings, context)
             context = as_row(state.reader.encoder, context)
             is_record = type(context) is not np.ndarray and isinstance(context, MAPPING)
             record = dict(state.reader.spelled(context)) if is_record else {"context": context}
@@ -409,7 +410,11 @@ class Bandit:
             if early and state.note(record.get("candidates")) is not reader:
                 (vector,), slots, (early,) = self._encoded(state.reader, state, [name], [record], slot)
             state.widen(slots, [name])
-            online.add(name, vector, reward, weight, micros, early)
+            if named:
+                event = Events.of([name], [vector], [reward], [weight], [micros])
+                online.add_many(event, online.model().under(named.with_slots(slots)))
+            else:
+                online.add(name, vector, reward, weight, micros, early)
             state.read_settings()
 
     def _encoded(
@@ -471,6 +476,8 @@ class Bandit:
                 events = replace(events, notes={RECORD: texts(early)})
             if slots - 1 > reader.encoder.positions:
                 model = (model or online.model()).under(reader.settings.with_slots(slots))
+            if named := named_after(model.settings if model else online.settings, contexts):
+                model = (model or online.model()).under(named)
             online.add_many(events, model)
             state.read_settings()
 

@@ -3,10 +3,16 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from pytest import approx
 
-from linucb import Bandit
+from linucb import BadRecord, Bandit
+from linucb.features.encoder import Encoder
+from linucb.features.settings import Settings
+from linucb.io.store import ModelStore
+from linucb.model.model import Model
 from tests.days import assert_is_fresh, shown
 from tests.streaming import drop, stream
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
@@ -98,3 +104,59 @@ def test_named_terms_get_a_constant_unless_a_category_supplies_it(options, featu
     train(options)
     train("--resume m.avro " + options.removesuffix("--no-intercept"))
     assert_is_fresh("m.avro", LOG, features=features)
+
+
+@pytest.mark.parametrize("options", ["--categorical city", "--hashed city:64"])
+def test_named_categories_take_any_spelling_and_arms_stay_exact(options):
+    cities = ["Café", " CAFÉ ", "cafe\u0301", "None"]
+    events = [{"arm": arm, "city": city, "reward": 1} for arm in "aA" for city in cities]
+    train(options, write_jsonl(Path("cities.jsonl"), events))
+    bandit = Bandit.load("m.avro")
+    assert bandit.arms == ["A", "a"]
+    assert [bandit.choose({"city": city}).mean for city in ("caFé", "none")] == approx([3 / 4, 1 / 2])
+
+
+def test_a_stored_model_keeps_its_exact_spelling():
+    ModelStore("m.avro").save(Model(Settings(Encoder.of(categorical={"city": ["Rome"]}))))
+    log = write_jsonl(Path("1.jsonl"), [{"arm": "a", "city": "rome", "reward": 1}])
+    train("--resume m.avro --categorical city", log)
+    assert inspected("m.avro")["features"] == ["city=Rome", "city=rome"]
+    train(
+        "--categorical city", write_jsonl(Path("2.jsonl"), [{"arm": "b", "city": "X", "reward": 0}]), "b.avro"
+    )
+    assert "spellings" in attempt("merge", "m.avro", "b.avro", "--model", "both.avro").err
+
+
+def with_catalogue(*prices):
+    rows = zip(("hat", "mug", "pen", "new"), ("Wear", "home", "HOME", "wear"), prices, strict=True)
+    Path("items.csv").write_text("arm,kind,price\n" + "".join(f'{a},{k},"{p}"\n' for a, k, p in rows))
+    train("--features spend --catalogue items.csv")
+    return Bandit.load("m.avro", catalogue="items.csv").scores({"spend": 1})
+
+
+def test_a_catalogues_numbers_are_read_and_scaled_in_any_unit():
+    plain = with_catalogue(1, 2, 6, 3)
+    items = inspected("m.avro")["items"]
+    assert items["features"] == ["price", "kind=home", "kind=wear"]
+    assert items["vectors"]["pen"] == approx([3 / 3.5**0.5, 1, 0])
+    typed = with_catalogue("1,000 USD", "2000.0 USD", 6000, "n/a")
+    assert {arm: own.score for arm, own in typed.items()} == approx(
+        {a: own.score for a, own in plain.items()}
+    )
+    with pytest.raises(AssertionError, match=r"'price'.*different units"):
+        with_catalogue("1 USD", "2 EUR", 3, 4)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("in_bulk", [True, False])
+def test_a_bare_context_is_taken_by_the_names_that_it_was_learned_with(table, in_bulk):
+    bandit, learned = Bandit(2), table({"a": [1.0], "b": [0.0]})
+    bandit.learn_many(["x"], learned, [1]) if in_bulk else bandit.learn("x", learned, 1)
+    bandit.save("m.avro")
+    swapped = {"b": [0.0], "a": [4.0]}
+    for one in (bandit, Bandit.load("m.avro")):
+        asked = table(swapped), pd.DataFrame(swapped).iloc[0], [4, 0]
+        assert [one.choose(context).mean for context in asked] == approx([2, 2, 2])
+        assert one.choose_many(table(swapped)).means == approx([2])
+        with pytest.raises(BadRecord, match="lacks 'b' and has 'c'"):
+            one.choose_many(table({"a": [1.0], "c": [1.0]}))

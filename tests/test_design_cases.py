@@ -51,7 +51,7 @@ def run_script(script, folder, python=(sys.executable,), **variables):
 
 def test_one_requests_candidate_object_is_not_on_offer_to_the_next(tmp_path):
     catalogue = write_prices(tmp_path)
-    model = trained(tmp_path, EVENTS, "--catalogue", catalogue)
+    model = trained(tmp_path, EVENTS, "--arm-features", catalogue)
     requests = [
         {"event_id": "first", "context": [1], "candidates": [{"arm": "z", "price": 9}, "b"]},
         {"event_id": "second", "context": [1], "candidates": ["z", "b"]},
@@ -94,7 +94,7 @@ def test_open_joins_outlast_loading_with_a_catalogue_and_saving(tmp_path, prices
     shown = [{name: value for name, value in event.items() if name != "reward"} for event in EVENTS]
     clicks = [{"event_id": e["event_id"], "timestamp": e["timestamp"] + 5, "reward": 1} for e in shown]
     first = write_jsonl(tmp_path / "clicks.jsonl", clicks[:1])
-    model = trained(tmp_path, shown, "--rewards", first, "--catalogue", write_prices(tmp_path))
+    model = trained(tmp_path, shown, "--rewards", first, "--arm-features", write_prices(tmp_path))
     Bandit.load(model, catalogue=write_prices(tmp_path, prices)).save(model)
 
     later = [shown[0] | {"event_id": "later", "timestamp": START + 60}]

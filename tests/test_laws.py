@@ -85,9 +85,17 @@ def age_and_one(record):
     return [record["age"], 1]
 
 
-def item_times_visitor(arm, record):
+def scaled_item_times_visitor(arm, record):
+    prices = [item["price"] for item in ITEMS.values()]
+    return item_times_visitor(arm, record, np.mean(prices), np.std(prices))
+
+
+def item_times_visitor(arm, record, centre=0, scale=1):
     item = ITEMS[arm]
-    features = [item["price"], *(item["category"] == name for name in ("hat", "boot", "scarf"))]
+    features = [
+        (item["price"] - centre) / scale,
+        *(item["category"] == name for name in ("hat", "boot", "scarf")),
+    ]
     return np.outer(features, age_and_one(record)).ravel()
 
 
@@ -126,7 +134,7 @@ KINDS = {
         lambda _, record: [record["margin"]],
     ),
     "item table": Kind(AGE, ("age",), age_and_one, item_times_visitor, "--arm-features", objects=True),
-    "catalogue": Kind(AGE, ("age",), age_and_one, item_times_visitor, "--catalogue", objects=True),
+    "catalogue": Kind(AGE, ("age",), age_and_one, scaled_item_times_visitor, "--catalogue", objects=True),
     "pages": Kind(AGE, ("age",), age_and_one, lambda _, record: [record.get("slot", 0)], slots=2),
     "shared-only": Kind(SHARED_ONLY, ("age", "device"), shared=hashed_pairs(0), objects=True),
     "shared-only pages": Kind(

@@ -68,7 +68,7 @@ def test_the_page_on_training(demo):
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
     run_text(text)
     days = [f"shown/2025-01-0{day}.csv" for day in range(1, 4)]
-    options = ["--reward-value", 1, "--features", "young", "--model", "once.avro"]
+    options = ["--reward-value", 1, "--features", "age", "--model", "once.avro"]
     linucb("train", *days, "--rewards", *(day.replace("shown", "clicks") for day in days), *options)
     daily, once = (linucb("inspect", name)["arms"] for name in ("shop.avro", "once.avro"))
     for arm, own in once.items():

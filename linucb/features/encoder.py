@@ -135,6 +135,11 @@ class Encoder:
         """Each list field in use, with its places."""
         return {term.field: places for term, places in self.placed if isinstance(term, Vector)}
 
+    @cached_property
+    def context_columns(self) -> tuple[str, ...]:
+        """The names of the entries of `context`, where it was learned from a table."""
+        return next((term.columns for term in self.of_kind(Vector) if not term.shared), ())
+
     def length_of(self, field: str) -> int:
         return sum(term.size for term in self.of_kind(Vector) if term.field == field)
 
@@ -187,7 +192,7 @@ class Encoder:
         """Also with the values that the `other` knows for the same columns."""
         known = other.categories
         return self.with_terms(
-            replace(term, values=tuple(sorted({*term.values, *known.get(term.field, ())})))
+            replace(term, values=tuple(sorted({*term.values, *map(term.spelled, known.get(term.field, ()))})))
             if isinstance(term, Category)
             else term
             for term in self.terms
@@ -238,6 +243,8 @@ class Encoder:
             "crossed": cross and cross.dimension,
             "visitor": cross and list(cross.visitor),
             "labels": cross and list(cross.labels),
+            "folded": [t.field for t in self.terms if isinstance(t, Category | HashedField) and t.folded],
+            "context_columns": list(self.context_columns),
             "missing": self.missing,
             "means": self.means,
             "terms": [
@@ -250,11 +257,18 @@ class Encoder:
     def of(cls, **layout: Any) -> Self:
         """From the keys of a model file's `layout`."""
         get = layout.get
+        folded = get("folded", ())
         terms: list[Term] = [
-            Vector("context", length=get("context", 0)),
+            Vector("context", length=get("context", 0), columns=tuple(get("context_columns", ()))),
             *(Number(column) for column in get("numeric", ())),
-            *(Category(column, values=tuple(values)) for column, values in get("categorical", {}).items()),
-            *(HashedField(column, buckets=count) for column, count in get("hashed", {}).items()),
+            *(
+                Category(column, values=tuple(values), folded=column in folded)
+                for column, values in get("categorical", {}).items()
+            ),
+            *(
+                HashedField(column, buckets=count, folded=column in folded)
+                for column, count in get("hashed", {}).items()
+            ),
             *(term_of(**stored) for stored in get("terms", ())),
             *([Intercept()] if get("intercept") else []),
             Vector("shared_context", shared=True, length=get("shared_context", 0)),

@@ -4,6 +4,7 @@ None of those libraries is imported here. A table is read by name wherever the m
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,8 @@ from linucb.features.cells import flatten
 from linucb.features.encoder import Encoder
 from linucb.features.fitting import by_column
 from linucb.features.records import Record, RecordEncoder
+from linucb.features.settings import Settings
+from linucb.features.terms.numbers import Vector
 
 _ORDINARY = frozenset([dict, list, tuple, type(None)])
 _OF_THE_ARM = frozenset(["candidates", "slot", "slots", *PER_CANDIDATE.values()])  # may change its context
@@ -30,6 +33,45 @@ def _labels(table: Any) -> list[Any] | None:
         return list(table.dtype.names or ()) or None
     labels = getattr(table, "column_names", None) if hasattr(type(table), "num_rows") else None
     return labels or (list(table.columns) if hasattr(type(table), "columns") else None)
+
+
+def _row_labels(row: Any) -> list[Any]:
+    """Those of a pandas row or a named tuple."""
+    is_series = hasattr(row, "iloc") and row.ndim == 1
+    return list(row.index if is_series else getattr(row, "_fields", ()))
+
+
+def named_after(settings: Settings, table: Any) -> Settings | None:
+    """With the column names of the first table, or row of one, that is learned as a bare `context`."""
+    encoder = settings.encoder
+    if type(table) in _ORDINARY or encoder.context_columns or encoder.columns:
+        return None
+    labels = _labels(table) or _row_labels(table)
+    names = tuple(dict.fromkeys(label for label in labels if isinstance(label, str)))
+    if not 0 < len(names) == len(labels) == encoder.length_of("context") or _is_named(encoder, labels):
+        return None
+    terms = [
+        replace(t, columns=names) if isinstance(t, Vector) and not t.shared else t for t in encoder.terms
+    ]
+    return replace(settings, encoder=encoder.with_terms(terms))
+
+
+def _as_learned(encoder: Encoder | None, labels: list[Any] | None) -> tuple[str, ...]:
+    """The columns in the order of the model's `context`, if both have names."""
+    if not (encoder and encoder.context_columns and labels and any(isinstance(n, str) for n in labels)):
+        return ()
+    wanted = encoder.context_columns
+    if len(labels) != len(wanted) or {*labels} != {*wanted}:
+        lacking = _some([name for name in wanted if name not in labels])
+        others = _some([label for label in labels if label not in wanted])
+        faults = [f"lacks {lacking}"] * bool(lacking) + [f"has {others}"] * bool(others)
+        fault = " and ".join(faults) or "has one of them twice"
+        raise BadRecord("bad_fields", f"the model learned the columns {_some(wanted)}, but the table {fault}")
+    return wanted
+
+
+def _some(names: Sequence[Any]) -> str:
+    return ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
 
 
 def listed(column: Any) -> Any:
@@ -68,8 +110,7 @@ def _check_columns(encoder: Encoder, labels: list[Any]) -> None:
             *(wanted[:dot] for dot, sign in enumerate(wanted) if sign == "."),
         )
         if present.isdisjoint([*holders, "candidates", *{"context"} - encoder.vectors.keys()]):
-            shown = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
-            message = f"the table has no column {wanted!r}, only {shown}; the model's features need it"
+            message = f"the table has no column {wanted!r}, only {_some(names)}; the model's features need it"
             raise BadRecord("missing_value", message)
 
 
@@ -87,6 +128,8 @@ def as_rows(encoder: Encoder | None, value: Any) -> Any:
     if encoder is None or labels is None or not _is_named(encoder, labels):
         if labels is None and getattr(value, "ndim", 1) == 1 and not hasattr(value, "toarray"):
             return listed(value)  # a column of lists
+        if columns := _as_learned(encoder, labels):
+            return np.column_stack([_dense(value[name]) for name in columns])
         return _dense(value)
     if names := _encoded_already(encoder, labels):
         return np.column_stack([np.asarray(value[name]) for name in names])
@@ -99,14 +142,15 @@ def as_row(encoder: Encoder | None, value: Any) -> Any:
     is_vector = type(value) is np.ndarray and value.ndim == 1 and not value.dtype.names
     if type(value) in _ORDINARY or is_vector or isinstance(value, Mapping):
         return value
-    is_series = hasattr(value, "iloc") and value.ndim == 1
-    labels = list(value.index if is_series else getattr(value, "_fields", ()))
+    labels = _row_labels(value)
     if encoder and labels and _is_named(encoder, labels):
         cells = dict(zip(labels, listed(value), strict=True))
         if names := _encoded_already(encoder, labels):
             return [cells[name] for name in names]
         _check_columns(encoder, labels)
         return {str(label): cell for label, cell in cells.items()}
+    if columns := _as_learned(encoder, labels):
+        return list(map(dict(zip(labels, listed(value), strict=True)).get, columns))
     rows = as_rows(encoder, value) if _labels(value) else _dense(value)
     if isinstance(rows, _TableRows) or getattr(rows, "ndim", 1) == 2:
         if len(rows) != 1:

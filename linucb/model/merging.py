@@ -10,7 +10,9 @@ import numpy as np
 from linucb.data.inputs import Input
 from linucb.data.times import NO_TIME, format_duration, format_time
 from linucb.errors import UsageError
+from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.features.terms.categories import Category, fold
 from linucb.features.terms.constants import Positions
 from linucb.join.batch import Carried
 from linucb.model.gauge import Gauge
@@ -82,6 +84,8 @@ def _check_fit(names: tuple[str, str], left: Settings, right: Settings) -> None:
             f"{names[0]} and {names[1]} do not fit: each has an encoding that was fitted to its own log. "
             "Train one model on both logs, or name the terms with --features and --categorical"
         )
+    if reason := _spelled_apart(left.encoder, right.encoder):
+        raise UsageError(f"{names[0]} and {names[1]} do not fit: {reason}. Train one model on both logs")
     ours, theirs = _traits(left), _traits(right)
     for what in ours | theirs:
         if (own := ours.get(what)) != theirs.get(what):
@@ -89,6 +93,18 @@ def _check_fit(names: tuple[str, str], left: Settings, right: Settings) -> None:
                 f"{names[0]} and {names[1]} do not fit: the {what} is {own or 'none'!s:.120} in one, and "
                 f"{theirs.get(what) or 'none'!s:.120} in the other{_ADVICE.get(what, '')}"
             )
+
+
+def _spelled_apart(left: Encoder, right: Encoder) -> str | None:
+    """Why a column would mean one thing in one model, and another in the other."""
+    if left.context_columns and right.context_columns and left.context_columns != right.context_columns:
+        return "their contexts come from tables with other columns, or in another order"
+    terms = [*left.of_kind(Category), *right.of_kind(Category)]
+    folded = {term.field for term in terms if term.folded}
+    for term in terms:
+        if term.field in folded and not term.folded and any(fold(value) != value for value in term.values):
+            return f"only one of them takes the spellings of a category of {term.field!r} as one"
+    return None
 
 
 def _joined(settings: Settings, other: Settings, name: str) -> Settings:

@@ -16,7 +16,7 @@ def run(options: DemoOptions) -> None:
 
 def _claim(folder: Path) -> Path:
     """The demo overwrites its files, so it takes only a folder where they are its own."""
-    ours = ("events.csv", "requests.csv", "model.avro", "decisions.jsonl", "live")
+    ours = ("events.csv", "requests.csv", "model.avro", "decisions.jsonl", "clicks.csv", "live")
     if not (folder / _MARK).exists() and (taken := [name for name in ours if (folder / name).exists()]):
         raise UsageError(f"the demo would overwrite {folder / taken[0]}; name another folder")
     with writing(folder):

@@ -4,16 +4,18 @@ import csv
 import json
 import shlex
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from linucb.io.atomic import writing
 from linucb.io.store import ModelStore
-from pipeline.demo.shop import FEATURES, OFFERS, Shop
+from pipeline.demo.shop import OFFERS, Shop
 from pipeline.display.model import show_arms
 from pipeline.display.summary import training_summary
 from pipeline.display.terminal import print_json
+from pipeline.jobs.score import score
 from pipeline.jobs.train import train
 from pipeline.options import parse, typed
 from pipeline.options.learning import DemoOptions
@@ -24,8 +26,9 @@ _OPENING = datetime(2025, 1, 1, tzinfo=UTC)  # from then on, a visitor a minute
 
 def run(options: DemoOptions, folder: Path) -> None:
     shop = Shop()
-    log, requests, model, decisions = (
-        str(folder / name) for name in ("events.csv", "requests.csv", "model.avro", "decisions.jsonl")
+    log, requests, model, decisions, clicks = (
+        str(folder / name)
+        for name in ("events.csv", "requests.csv", "model.avro", "decisions.jsonl", "clicks.csv")
     )
     shown = [
         {"arm": OFFERS[shop.random.integers(len(OFFERS))], "propensity": 1 / len(OFFERS), **visitor}
@@ -33,16 +36,19 @@ def run(options: DemoOptions, folder: Path) -> None:
     ]
     events = [
         {
-            "timestamp": (_OPENING + timedelta(minutes=i)).isoformat(),
+            "timestamp": _time_of(i),
             **decision,
             "reward": int(shop.clicks(decision)),
         }
         for i, decision in enumerate(shown)
     ]
     _write_csv(log, events)
-    _write_csv(requests, shop.visitors(_REQUESTS))
-    command = ["train", log, "--model", model, "--features", ",".join(FEATURES), "--intercept"]
-    command += ["--requests", requests, "--output", decisions]
+    asked = [
+        {"event_id": f"v{i}", "timestamp": _time_of(i), **visitor}
+        for i, visitor in enumerate(shop.visitors(_REQUESTS), len(events))
+    ]
+    _write_csv(requests, asked)
+    command = ["train", log, "--model", model]
     if not options.json:
         print(f"A shop showed {len(events):,} visitors one of {len(OFFERS)} offers at random. To learn:")
         print(f"\n  linucb {shlex.join(command)}\n", flush=True)
@@ -50,7 +56,14 @@ def run(options: DemoOptions, folder: Path) -> None:
     tally = train(training)
     assert tally is not None
 
-    chosen = [json.loads(line) for line in Path(decisions).read_text().splitlines()]
+    score(typed(parse(["score", requests, "--model", model, "--output", decisions, "--control", "0.2"])))
+    made = [json.loads(line) for line in Path(decisions).read_text().splitlines()]
+    made.sort(key=itemgetter("timestamp"))
+    clicked = [
+        {"event_id": d["event_id"], "timestamp": d["timestamp"], "reward": 1} for d in made if shop.clicks(d)
+    ]
+    _write_csv(clicks, clicked)
+    chosen = [decision for decision in made if decision["group"] == "treatment"]
     rates = {
         "logged_click_rate": fmean(event["reward"] for event in events),
         "click_rate": fmean(map(shop.chance, chosen)),
@@ -68,10 +81,14 @@ def run(options: DemoOptions, folder: Path) -> None:
     for words in (
         ["inspect", model],
         ["score", requests, "--model", model, "--output", str(folder / "ranked.csv"), "--top-k", "2"],
-        ["report", model, "--output", str(folder / "report.html")],
+        ["report", model, "--log", decisions, "--rewards", clicks, "--output", str(folder / "report.html")],
         ["demo", str(folder), "--live"],
     ):
         print(f"  linucb {shlex.join(words)}")
+
+
+def _time_of(visit: int) -> str:
+    return (_OPENING + timedelta(minutes=visit)).isoformat()
 
 
 def _write_csv(path: str, records: list[dict[str, Any]]) -> None:

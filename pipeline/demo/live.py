@@ -16,7 +16,7 @@ from typing import Any
 from linucb.data.times import SECOND
 from linucb.io.atomic import replacing
 from linucb.stream.loop import Controls, Status
-from pipeline.demo.shop import FEATURES, OFFERS, Shop
+from pipeline.demo.shop import OFFERS, Shop
 from pipeline.display.terminal import print_json
 from pipeline.jobs.folder_stream import stream
 from pipeline.options import parse, typed
@@ -33,7 +33,6 @@ def run(options: DemoOptions, folder: Path) -> None:
     requests, decisions, rewards = (str(live / name) for name in ("requests", "decisions", "rewards"))
     command = ["stream", "--requests", requests, "--output", decisions, "--events", decisions]
     command += ["--rewards", rewards, "--model", str(live / "model.avro")]
-    command += ["--features", ",".join(FEATURES), "--intercept"]
     command += ["--reward-wait", "1500ms", "--grace", "500ms", "--snapshot-interval", "1s"]
     if not options.json:
         print("A shop asks what to show, and clicks come up to a second later. The stream:")

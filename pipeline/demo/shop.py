@@ -1,5 +1,6 @@
 """The demo's simulated shop: visitors, offers, and the chance that one clicks the other."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from linucb.data.arrays import Floats
 
 OFFERS = ("headphones", "novel", "sneakers", "teapot")
-FEATURES = ("young", "mobile", "evening")
-# The chance of a click: a base, and what each trait of the visitor adds. The bandit is told none of this.
+_DEVICES = ("android", "desktop", "desktop", "ios")
+# The chance of a click: a base, and what is added for the young, on a phone, and with a full cart.
+# The bandit is told none of this.
 _BASE = np.array([0.05, 0.08, 0.04, 0.30])
 _TASTES = np.array([[0.05, 0.35, 0.0], [0.0, -0.05, 0.35], [0.45, 0.0, 0.0], [-0.15, -0.10, -0.03]])
 
@@ -18,12 +20,22 @@ class Shop:
         self.random = np.random.default_rng(seed)
 
     def visitors(self, count: int) -> list[dict[str, Any]]:
-        traits = self.random.integers(2, size=(count, len(FEATURES))).tolist()
-        return [dict(zip(FEATURES, row, strict=True)) for row in traits]
+        """As a shop has them: the cart is in dollars, and the id says nothing."""
+        return [
+            {
+                "user_id": f"u{self.random.integers(10**6):06d}",
+                "age": int(self.random.integers(18, 70)),
+                "device": _DEVICES[self.random.integers(len(_DEVICES))],
+                "cart": round(float(self.random.lognormal(4, 1)), 2),
+            }
+            for _ in range(count)
+        ]
 
     def chances(self, visitor: dict[str, Any]) -> Floats:
         """For each offer."""
-        return np.asarray(_BASE + _TASTES @ [float(visitor[name]) for name in FEATURES])
+        young = 1 / (1 + math.exp((float(visitor["age"]) - 42) / 4))
+        full_cart = 1 - 1 / (1 + (float(visitor["cart"]) / 55) ** 3)
+        return np.asarray(_BASE + _TASTES @ [young, visitor["device"] != "desktop", full_cart])
 
     def chance(self, decision: dict[str, Any]) -> float:
         return float(self.chances(decision)[OFFERS.index(decision["arm"])])

@@ -9,7 +9,13 @@ from xxhash import xxh3_64_intdigest
 
 from linucb.data.arrays import Floats
 from linucb.data.values import are_booleans, category_key
+from linucb.features.cells import category
 from linucb.features.term import Source, Term
+
+
+def fold(text: str) -> str:
+    """Whatever its case, spaces and Unicode form. In a column that was named, `none` is a category too."""
+    return category(text) or text.strip().casefold()
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,14 @@ class Category(Term):
     option = "--categorical"
 
     values: tuple[str, ...] = ()
+    folded: bool = False
+
+    def spelled(self, value: str) -> str:
+        return fold(value) if self.folded else value
+
+    @property
+    def summary(self) -> str:
+        return self.label
 
     @property
     def size(self) -> int:
@@ -40,7 +54,7 @@ class Category(Term):
 
     def _place(self, value: str) -> int:
         """By any spelling of the category."""
-        if (place := self._places.get(value)) is not None:
+        if (place := self._places.get(value := self.spelled(value))) is not None:
             return place
         boolean, places = self._places_by_key
         return places.get(category_key(value, boolean), -1)
@@ -56,6 +70,7 @@ class Category(Term):
 
     def with_found(self, found: Set[str]) -> Self:
         """Also with one spelling of each new category."""
+        found = set(map(self.spelled, found)) - {""}
         boolean = are_booleans([*found, *self.values])
         taken = {category_key(value, boolean) for value in self.values}
         spellings = {category_key(value, boolean): value for value in sorted(found)}
@@ -73,6 +88,7 @@ class HashedField(Term):
     option = "--hashed"
 
     buckets: int = 1
+    folded: bool = False
 
     @property
     def size(self) -> int:
@@ -84,10 +100,10 @@ class HashedField(Term):
 
     @property
     def keys(self) -> list[Hashable]:
-        return [(self.kind, self.field, self.buckets, i) for i in range(self.buckets)]
+        return [(self.kind, self.field, self.buckets, self.folded, i) for i in range(self.buckets)]
 
     def encode(self, source: Source, out: Floats) -> None:
         source.mark(self.field, self._place, out)
 
     def _place(self, value: str) -> int:
-        return xxh3_64_intdigest(value.encode()) % self.buckets
+        return xxh3_64_intdigest((fold(value) if self.folded else value).encode()) % self.buckets

@@ -16,6 +16,7 @@ class Vector(Term):
     numeric = True
 
     length: int = 0
+    columns: tuple[str, ...] = ()  # of the table that it was first given as, if any
 
     @property
     def size(self) -> int:
@@ -24,6 +25,10 @@ class Vector(Term):
     @property
     def option(self) -> str:
         return "--shared-dimension" if self.shared else "--dimension"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.label} length={self.length}"
 
     def encode(self, source: Source, out: Floats) -> None:
         out[:] = source.vector(self.field, self.length)

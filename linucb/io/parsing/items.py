@@ -1,5 +1,6 @@
 """Item tables, with a row of features for each arm: a hybrid model's, and a catalogue."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,9 +12,11 @@ import numpy as np
 from linucb.data.limits import MAX_FEATURES
 from linucb.data.values import ROW_NUMBERS, TOTAL_WORDS, Features, as_arm, is_gap, plain_name
 from linucb.errors import BadRecord, LinUCBError, UsageError
+from linucb.features.cells import category, quantity
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
 from linucb.features.statistics import Statistics, fitted, measuring
+from linucb.features.terms.numbers import Number
 from linucb.io import files
 from linucb.io.formats.table import Table
 from linucb.io.listing import list_files
@@ -23,6 +26,7 @@ from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.parser import Parser
 
 NUMBER_LIKE = re.compile(r"[-+(]?[$€£]?\s?\d[\d.,\s']*([eE][-+]?\d{1,3})?\s?[%$€£)]?|[-+]?[.,]\d+")
+_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
 
 
 def read_items(
@@ -32,16 +36,23 @@ def read_items(
     categorical: Sequence[str] = (),
     *,
     standardize: bool = False,
+    raw: bool = False,
 ) -> Items:
     """The table's items, added to those that `settings` already has and encoded as they were.
 
     A column that mostly holds numbers is numeric, unless `categorical` names it. Others are one-hot.
+    A `raw` table, as a catalogue is, may have units, gaps and any spelling, and its numbers are scaled.
     """
     records, places, reading = _rows(path, settings, reading.for_items())
     table = Table.of_records(records, f"{path}:", range(len(records)))
+    key = Parser(table, settings, reading, strict=True).field("arm", required=True)
+    labels = set() if settings.items else _labels(table, categorical)
+    if raw:
+        free = [column for column in table.columns if column != key and column not in labels]
+        numeric = _numeric(table, settings) if settings.items else _quantities(records, free)
+        table = Table.of_records(_bare(records, numeric, reading, path), f"{path}:", range(len(records)))
     finder = Parser(table, settings, reading, strict=True)
-    key = finder.field("arm", required=True)
-    encoder = settings.items.encoder if settings.items else _fit(finder, key, categorical, standardize)
+    encoder = settings.items.encoder if settings.items else _fit(finder, key, labels, standardize, raw)
 
     parser = Parser(table, Settings(encoder), reading, strict=True)
     arms = parser.texts(key)
@@ -65,6 +76,8 @@ def catalogue_items(path: str, settings: Settings, reading: Reading) -> dict[str
     records, places, reading = _rows(path, settings, reading.for_items())
     table = Table.of_records(records, f"{path}:", range(len(records)))
     key = str(Parser(table, settings, reading, strict=True).field("arm", required=True))
+    if numeric := _numeric(table, settings):
+        table = Table.of_records(_bare(records, numeric, reading, path), f"{path}:", range(len(records)))
     encoder = settings.items.encoder if settings.items else settings.encoder
     spelled = {table.find(name): name for name in settings.item_encoder.columns}
     columns = {c: spelled.get(c, c) for c in table.columns if c != key and not c.startswith(ROW_NUMBERS)}
@@ -115,19 +128,67 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in cells) >= len(cells)
 
 
-def _fit(parser: Parser, key: str | None, categorical: Sequence[str], standardize: bool) -> Encoder:
-    table = parser.table
-    numeric, categories, forced = [], {}, set()
+def _numeric(table: Table, settings: Settings) -> list[str]:
+    """The table's columns that a hybrid model reads as numbers."""
+    return [column for term in settings.item_encoder.of_kind(Number) if (column := table.find(term.field))]
+
+
+def _quantities(records: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:
+    """Those in which half the cells with a value are numbers, with a unit or without."""
+    found = []
+    for column in columns:
+        cells = [str(record[column]) for record in records if record.get(column) is not None]
+        # Either decimal mark will do here.
+        numbers = [quantity(cell.replace(",", ""))[0] for cell in cells if category(cell) is not None]
+        if 2 * np.isnan(numbers).sum() <= len(numbers):
+            found.append(column)
+    return found
+
+
+def _bare(
+    records: Sequence[Mapping[str, Any]], columns: Sequence[str], reading: Reading, path: str
+) -> list[dict[str, Any]]:
+    """With 0.45 for `0.45 USD` in these columns, and no value for `n/a`. Other cells stay as they are."""
+    bare = [dict(record) for record in records]
+    marks = str.maketrans(",.", ".,") if reading.decimal == "," else {}
+    for column in columns:
+        units = set()
+        for record in bare:
+            if type(cell := record.get(column)) is not str:
+                continue
+            number, unit = quantity(cell.translate(marks))
+            if category(cell) is None:
+                record[column] = None
+            elif not math.isnan(number) and not _PLAIN_NUMBER.fullmatch(cell.translate(marks)):
+                record[column] = number
+                units.add(unit)
+        if len(units := units - {""}) > 1:
+            raise LinUCBError(
+                f"the column {column!r:.60} of {path} has numbers in different units "
+                f"({', '.join(sorted(units)[:3])}); use one, or name the column in --arm-categorical"
+            )
+    return bare
+
+
+def _labels(table: Table, categorical: Sequence[str]) -> set[str]:
+    """The columns that --arm-categorical names."""
+    labels: set[str] = set()
     for pattern in categorical:
         wanted = plain_name(pattern).replace("[", "[[]")
         if not (matches := {name for name in table.columns if fnmatchcase(plain_name(name), wanted)}):
             raise missing_column(table, pattern, "check --arm-categorical")
-        forced |= matches
+        labels |= matches
+    return labels
+
+
+def _fit(parser: Parser, key: str | None, labels: set[str], standardize: bool, raw: bool) -> Encoder:
+    table = parser.table
+    numeric, categories = [], {}
     for column in table.columns:
         if column == key or column.startswith(ROW_NUMBERS) or not parser.present(column).any():
             continue
         values = parser.texts(column).drop_nulls().to_list()
-        if column not in forced and holds_numbers(values):
+        if column not in labels and holds_numbers(values):
             numeric.append(column)
         else:
             categories[column] = sorted(set(values))
@@ -139,7 +200,13 @@ def _fit(parser: Parser, key: str | None, categorical: Sequence[str], standardiz
             f"the item table makes more than the limit of {MAX_FEATURES:,} features; "
             f"leave out columns of names or ids, such as {widest!r}"
         )
-    encoder = Encoder.of(numeric=numeric, categorical=categories, missing=parser.encoder.missing)
-    raw, _ = Parser(table, Settings(measuring(encoder)), parser.reading).contexts()
-    found = Statistics.of(np.asarray(raw), dict.fromkeys(categories, frozenset()))
-    return fitted(encoder, found, standardize)
+    missing = parser.encoder.missing or ("mean" if raw else "")
+    encoder = Encoder.of(
+        numeric=numeric,
+        categorical=dict.fromkeys(categories, ()) if raw else categories,
+        missing=missing,
+        folded=list(categories) if raw else (),
+    )
+    matrix, _ = Parser(table, Settings(measuring(encoder)), parser.reading).contexts()
+    found = Statistics.of(np.asarray(matrix), {c: frozenset(known) for c, known in categories.items()})
+    return fitted(encoder, found, standardize or raw)

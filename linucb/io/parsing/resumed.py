@@ -14,7 +14,7 @@ from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
 from linucb.features.term import Term
 from linucb.features.terms.automatic import Fitted
-from linucb.features.terms.categories import HashedField
+from linucb.features.terms.categories import Category, HashedField
 from linucb.features.terms.constants import Intercept
 from linucb.features.terms.cross import Cross
 from linucb.features.terms.numbers import Vector
@@ -161,7 +161,13 @@ def _named(training: Training, reading: Reading, sample: Sequence[Table], old: S
         for key, t in before.items()
         if not isinstance(t, Vector) and (key in given or t.option not in options)
     ]
-    return [Vector("context", length=context), Vector("shared_context", True, shared), *staying, *new]
+    columns = encoder.context_columns if context == encoder.length_of("context") else ()
+    return [
+        Vector("context", length=context, columns=columns),
+        Vector("shared_context", True, shared),
+        *staying,
+        *new,
+    ]
 
 
 def _length(field: str, asked: int | None, old: int, sample: Sequence[Table]) -> int:
@@ -190,10 +196,15 @@ def _extended_items(training: Training, reading: Reading, old: Settings) -> Item
     if not (path := training.arm_features or training.catalogue) or old.shared_only:
         raise UsageError("--extend-items needs an item table, and a model that is not shared-only")
     items = old.items or Items(Encoder(), {})
-    found = read_items(path, replace(old, items=None), reading, training.arm_categorical).encoder
+    raw = bool(training.catalogue) and all(term.folded for term in items.encoder.of_kind(Category))
+    found = read_items(path, replace(old, items=None), reading, training.arm_categorical, raw=raw).encoder
     known = {*map(plain_name, items.encoder.columns)}
-    terms = [*items.encoder.terms, *(term for term in found.terms if plain_name(term.field) not in known)]
-    return _items_under(items, items.encoder.with_terms(terms).with_categories_of(found))
+    new = found.with_terms(term for term in found.terms if plain_name(term.field) not in known)
+    had = items.encoder
+    missing = new.missing if raw and not old.items else had.missing
+    means = had.means | new.means if missing == "mean" else {}
+    encoder = Encoder([*had.terms, *new.terms], had.scaling | new.scaling, missing, means)
+    return _items_under(items, encoder.with_categories_of(found))
 
 
 def _items_without(items: Items, dropped: set[str]) -> Items | None:

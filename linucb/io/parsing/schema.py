@@ -94,7 +94,14 @@ def with_items(settings: Settings, training: Training, reading: Reading, *, new:
         settings.items or (new and any(catalogue_items(path, settings, reading).values()))
     ):
         return settings
-    items = read_items(path, settings, reading, training.arm_categorical, standardize=training.standardize)
+    items = read_items(
+        path,
+        settings,
+        reading,
+        training.arm_categorical,
+        standardize=training.standardize,
+        raw=bool(training.catalogue),
+    )
     return replace(settings, items=items)
 
 

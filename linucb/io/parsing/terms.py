@@ -96,8 +96,8 @@ def asked_terms(training: Training) -> list[Term]:
             raise UsageError(f"--hashed {column} needs 1 bucket or more")
     return [
         *map(_added_term, training.terms),
-        *(HashedField(column, buckets=buckets) for column, buckets in training.hashed.items()),
-        *map(Category, training.categorical),
+        *(HashedField(column, buckets=buckets, folded=True) for column, buckets in training.hashed.items()),
+        *(Category(column, folded=True) for column in training.categorical),
         *(Number(column, shared=True) for column in training.shared_features),
         *map(Number, training.features),
     ]

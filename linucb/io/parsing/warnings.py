@@ -14,6 +14,7 @@ from linucb.data.values import TOTAL_WORDS, WHOLE_WITH_POINT, Features, as_featu
 from linucb.features.encoder import Encoder
 from linucb.features.records import CrossEncoder, Record
 from linucb.features.settings import Items, Settings
+from linucb.features.terms.categories import Category
 from linucb.io.formats.table import Table
 from linucb.io.options import COLUMN_OPTIONS, Reading
 from linucb.io.parsing.parser import Parser
@@ -55,10 +56,11 @@ def request_warnings(sample: Sequence[Table], settings: Settings, reading: Readi
         if not any(parser.present(parser.feature(term.field, required=False)).any() for parser in parsers):
             stand_in = "encodes as zeros" if term.one_hot else f"is filled by --missing {encoder.missing}"
             found.append(f"{term.field!r} has no value in the first records, and without one it {stand_in}")
-    for name, known in encoder.categories.items():
-        columns = (parser.texts(parser.feature(name, required=False)) for parser in parsers)
+    for listed in encoder.of_kind(Category):
+        columns = (parser.texts(parser.feature(listed.field, required=False)) for parser in parsers)
         values = [value for column in columns for value in column.drop_nulls().unique(maintain_order=True)]
-        found += _about_twins(map(category_key, values), map(category_key, known), f"categories of {name!r}")
+        keys = map(category_key, map(listed.spelled, values))
+        found += _about_twins(keys, map(category_key, listed.values), f"categories of {listed.field!r}")
     for name, column in reading.named_columns.items():
         given = [parser.present(own).any() for parser in parsers if (own := parser.table.find(column))]
         if given and not any(given):

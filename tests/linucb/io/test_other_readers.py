@@ -200,7 +200,7 @@ def test_an_item_table_that_is_spelled_unlike_itself_or_the_log_gets_warnings(tm
     ("text", "said"),
     [
         ("arm:reward:city\na:0:x\nb:1:y\n", "--delimiter"),
-        ("arm,reward,city\n" + "a,1,Rome\nb,0,rome\nb,1,Rome\na,0,rome\n", "'Rome' and 'rome' count as two"),
+        ("arm,reward,city\n" + "a,1,x\nA,0,y\nA,1,x\na,0,y\n", "count as two"),
     ],
 )
 def test_the_experiments_name_what_is_odd_about_a_table(tmp_path, command, text, said):

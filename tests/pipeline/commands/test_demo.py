@@ -2,30 +2,34 @@
 
 import csv
 import json
+import shlex
 import subprocess
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, assert_is_ridge, attempt, inspected, linucb
+from linucb.features.columns import UNUSED
+from tests.support import ROOT, attempt, inspected, linucb
 
 
 def test_the_demo_learns_its_log_and_beats_it(tmp_path):
     result = linucb("demo", tmp_path)
     with open(tmp_path / "events.csv", newline="") as file:
-        events = [
-            {
-                "arm": row["arm"],
-                "reward": float(row["reward"]),
-                "context": [float(row["young"]), float(row["mobile"]), float(row["evening"]), 1.0],
-            }
-            for row in csv.DictReader(file)
-        ]
-    assert_is_ridge(tmp_path / "model.avro", events)
-    assert result["stepped"] == len(events) == 20_000
+        shown = Counter(row["arm"] for row in csv.DictReader(file))
+    model = inspected(tmp_path / "model.avro")
+    assert {arm: own["count"] for arm, own in model["arms"].items()} == shown
+    assert {c["column"] for c in model["encoding"] if c["kind"] != UNUSED} == {"age", "device", "cart"}
+    assert result["stepped"] == shown.total() == 20_000
     assert result["logged_click_rate"] < 0.25 < 0.98 * result["best_click_rate"] < result["click_rate"]
+
+
+@pytest.mark.slow
+def test_the_demo_prints_a_report_command_that_shows_the_lift(tmp_path):
+    (line,) = (line for line in attempt("demo", tmp_path).out.splitlines() if "linucb report" in line)
+    assert "--log" in line and linucb(*shlex.split(line)[1:])["lift"]["verdict"] == "better"
 
 
 def test_the_demo_overwrites_no_file_of_the_user(tmp_path):

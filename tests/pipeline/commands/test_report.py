@@ -99,7 +99,7 @@ def test_names_stay_text(opened, tmp_path):
     assert sorted(page.locator("summary > bdi").all_inner_texts()) == sorted(MARKUP)
     assert set(page.locator("td:first-child").all_inner_texts()) == {
         "x",
-        *(f"city={name}" for name in MARKUP),
+        *(f"city={name.casefold()}" for name in MARKUP),
     }
 
 

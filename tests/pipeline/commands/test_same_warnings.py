@@ -26,7 +26,7 @@ def test_every_doubt_of_train_is_told_by_the_others(tmp_path):
     events = [
         event
         | {"timestamp": 45_000 + i, "weight": 1 + i % 2, "group": ("control", "treatment")[i % 2]}
-        | ({"arm": "A", "city": "P"} if i % 10 == 9 else {})
+        | ({"arm": "A", "city": "p."} if i % 10 == 9 else {})
         for i, event in enumerate(CLEAN)
     ]
     log = write_jsonl(tmp_path / "log.jsonl", [*events, events[0] | {"reward": "?"}])

@@ -14,7 +14,7 @@ from linucb.features.settings import Settings
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from tests.days import assert_is_fresh, shown
-from tests.streaming import drop, stream
+from tests.streaming import drop, events_in, stream
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
 
 LOG = shown(0, 60)
@@ -84,7 +84,7 @@ def test_another_policy_is_no_change_of_settings():
     for day, options in enumerate([("--alpha", 2), ("--epsilon", 0.5)]):
         drop(Path(f"events/{day}.jsonl").absolute(), shown(day, 60))
         with stream(*words, *options) as running:
-            running.counted(learned=60 * (day + 1))
+            running.until(lambda due=60 * (day + 1): events_in("m.avro") == due)
     train("--features age --alpha 7", write_jsonl(Path("2.jsonl"), shown(2, 60)), "other.avro")
     linucb("merge", "m.avro", "other.avro", "--model", "both.avro")
     assert inspected("both.avro")["policy"] == {"alpha": 2, "epsilon": 0.5}

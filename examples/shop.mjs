@@ -1,6 +1,6 @@
 // A made-up shop that uses `linucb serve`, with nothing but Node 18 or later:
 //
-//   linucb serve --model live.avro --data loop/ --features young,mobile --intercept --reward-wait 3s --grace 2s
+//   linucb serve --model live.avro --data loop/ --features young,mobile --reward-wait 3s --grace 2s
 //   node examples/shop.mjs [ROUNDS] [URL...]
 //
 // Each round, 600 visitors are shown an offer and some click a moment later. It prints each round's click rate.

@@ -1,7 +1,7 @@
 # `linucb serve`. NOT BUILT here: see docs/serve.md. From the checkout, with the version of deploy/images.env:
 #   docker build --file deploy/serve/Dockerfile --build-arg PYTHON_VERSION=... --tag linucb-serve .
 #   docker run --env LINUCB_API_KEY --publish 8080:8080 --volume linucb:/data linucb-serve \
-#       --model live.avro --data loop --features young,mobile --intercept
+#       --model live.avro --data loop --features young,mobile
 ARG PYTHON_VERSION
 
 FROM python:${PYTHON_VERSION}-slim-bookworm

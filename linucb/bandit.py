@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from linucb import model_file
 from linucb.data.arrays import Floats, texts
-from linucb.data.decisions import Decision, Decisions, Rating
+from linucb.data.decisions import Decision, Decisions, Rating, jsonable
 from linucb.data.events import RECORD, Events
 from linucb.data.limits import MAX_MAGNITUDE, MAX_NAME, MAX_SLOTS
 from linucb.data.requests import Candidates, FreshIds, Request, Requests, fresh_id
@@ -216,24 +216,30 @@ class Bandit:
         top_k: int | None = None,
         timestamp: Any = None,
         slots: int | None = None,
+        exclude: Sequence[str | int] | None = None,
+        pin: Mapping[Any, str | int] | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
     ) -> Decision:
         """Choose among the `candidates`, or among all the model's arms. A mapping may be a whole request."""
         state = self._current() if self._follows else self._state
         top_k = 0 if top_k is None else _checked(top_k)
         slots = 0 if slots is None else _checked_slots(slots)
+        has_rules = not (exclude is None and pin is None and where is None and max_per is None)
         with self._lock:
             record: dict[str, Any]
             if (
                 candidate_contexts is shared_context is candidate_shared_contexts is timestamp is None
+                and not has_rules
                 and (candidates is None or type(candidates) is list)
                 and (vector := plain_numbers(context, state.plain_shape)) is not None
             ):  # the common call, whose context needs no encoding
                 record, seconds, key = {"context": vector}, time(), None
-                request: Any = vector, None, None
+                request: Any = vector, None, None, None
                 if candidates is not None:
                     record["candidates"] = candidates = candidates.copy()
                     names, items, _ = state.reader.candidates(candidates)
-                    request = vector, names, items
+                    request = vector, names, items, None
             else:
                 reader = state.reader
                 record = as_record(
@@ -244,6 +250,8 @@ class Bandit:
                     shared_context=shared_context,
                     candidate_shared_contexts=candidate_shared_contexts,
                 )
+                if has_rules:
+                    record |= _rule_fields(reader, exclude=exclude, pin=pin, where=where, max_per=max_per)
                 spelled = reader.spelled(record)
                 if state.is_provisional:
                     reader = state.note(spelled.get("candidates"))
@@ -300,7 +308,10 @@ class Bandit:
                 requests = Requests(ids, matrix, offered)
             if (by := self._control_by) and (keys := rows.field(by, standard=False)):
                 requests = replace(requests, control_keys=[as_text(key, by) for key in keys])
-            return Decisions(state.scorer().choose(requests, top_k, slots or self._slots), ids, seconds, rows)
+            scorer, slots = state.scorer(), slots or self._slots
+            for fault in scorer.faults(requests, slots).values() if requests.rules else ():
+                raise fault
+            return Decisions(scorer.choose(requests, top_k, slots), ids, seconds, rows)
 
     def scores(
         self,
@@ -350,8 +361,8 @@ class Bandit:
             name = as_text(reader.field(spelled, "event_id") if event_id is None else event_id, "event_id")
             key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
             state.online.model()  # the parts come from the ledgers
-            scorer = state.scorer()
-            decision = scorer.choose_one(request, name or fresh_id(), time(), record, 0, self._slots, key)
+            scorer, slots = state.scorer(), self._slots_asked(reader, spelled) or self._slots
+            decision = scorer.choose_one(request, name or fresh_id(), time(), record, 0, slots, key)
             return explain(scorer, reader, request, decision)
 
     def retire(self, *arms: str | int) -> None:
@@ -569,6 +580,14 @@ class _State:
             self.online.check_room(arms)
             self.online.widen(slots)
             self.read_settings()
+
+
+def _rule_fields(reader: RecordEncoder, **rules: Any) -> dict[str, Any]:
+    """Those that are given, as a request has them."""
+    given = {name: jsonable(rule) for name, rule in rules.items() if rule is not None}
+    for name in given.keys() - reader.rule_fields:
+        raise UsageError(f"this model reads a column called {name!r}, so it takes no rule of that name")
+    return given
 
 
 def _time_of(timestamp: Any, ageing: bool) -> int:

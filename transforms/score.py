@@ -93,12 +93,13 @@ class _Choosing(NamedTuple):
     def answer(self, block: RequestBlock, posterior: Posterior) -> Iterator[Any]:
         use_one_blas_thread()
         scorer = Scorer(posterior, self.policy or policy_for(posterior.model.settings.policy, {}))
-        rejected, answerable = [], scorer.answerable(block.requests)
-        if len(rows := np.flatnonzero(~answerable)):
-            why = str(scorer.refusal())
-            refused = zip(block.table.sources(rows), block.table.take(rows).to_records(), strict=True)
-            rejected = [Rejected("no_candidates", why, source, record) for source, record in refused]
-            block = block.take(np.flatnonzero(answerable))
+        rejected = []
+        if faults := scorer.faults(block.requests, self.slots or 0):
+            rows = np.array(list(faults))
+            records = block.table.take(rows).to_records()
+            refused = zip(faults.values(), block.table.sources(rows), records, strict=True)
+            rejected = [Rejected(why.reason, str(why), source, record) for why, source, record in refused]
+            block = block.take(np.delete(np.arange(len(block.requests)), rows))
         counts = {"decisions": len(block.requests), "requests_rejected": len(rejected)}
         if len(block.requests):
             block = with_control_keys(block, scorer.policy.control)

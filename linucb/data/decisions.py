@@ -57,7 +57,10 @@ class Decision(NamedTuple):
 
     def to_line(self) -> bytes:
         """That record as one line of JSON. This is fast where the request itself came as JSON."""
-        return orjson.dumps(self._fields_by_name(), default=jsonable, option=orjson.OPT_APPEND_NEWLINE)
+        fields = self._fields_by_name()
+        if "pin" in fields:  # whose slots a caller in Python may give as numbers
+            fields["pin"] = jsonable(fields["pin"])
+        return orjson.dumps(fields, default=jsonable, option=orjson.OPT_APPEND_NEWLINE)
 
     def _fields_by_name(self) -> dict[str, Any]:
         arm, propensity, score, mean, width, event_id, seconds, version, request, ranking, more = self
@@ -88,7 +91,7 @@ def jsonable(value: Any) -> Any:
         return jsonable(float(value) if isinstance(value, np.floating) else value.tolist())
     if isinstance(value, Mapping):
         return {str(name): jsonable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return [jsonable(item) for item in value]
     if isinstance(value, date):
         return value.isoformat()

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linucb.data.arrays import Floats, Ints, factorize
+from linucb.data.rules import Rules
 
 # A hashed visitor or item is the bytes of such entries. Its first is a constant 1, keyed by the item's id.
 ENTRY = np.dtype([("key", np.int64), ("value", np.float64)])
@@ -22,6 +23,7 @@ class Request(NamedTuple):
     contexts: NDArray[Any]  # its context, or one for each candidate, end to end; or its hashed visitor
     candidates: list[str] | None = None  # distinct; None offers any arm
     items: list[bytes | None] | None = None  # the encoded features of those that are objects
+    rules: Rules | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +81,12 @@ class Requests:
     visitors: Sequence[bytes] | None = None  # hashed, for a shared-only model
     slots: Ints | None = None  # how many each asks for, or 0
     control_keys: Sequence[str | None] | None = None  # what fixes their groups, where their ids do not
+    rules: Sequence[Rules | None] | None = None
 
     @classmethod
     def of(cls, requests: Sequence[Request], ids: Sequence[str], dimension: int) -> Self:
         """The `dimension` is 0 where they are hashed visitors."""
-        parts, lists, items = zip(*requests, strict=True) if requests else ((), (), ())
+        parts, lists, items, rules = zip(*requests, strict=True) if requests else ((), (), (), ())
         contexts, pairs, visitors = np.empty((len(requests), 0)), None, None
         if dimension:
             contexts = np.array([part[:dimension] for part in parts]).reshape(-1, dimension)
@@ -92,19 +95,22 @@ class Requests:
         if dimension and any(len(part) > dimension for part in parts):
             shapes = ((len(names or ()), dimension) for names in lists)
             pairs = np.vstack(list(map(np.resize, parts, shapes)))
-        return cls(ids, contexts, Candidates.of(lists, pairs, items) if any(lists) else None, visitors)
+        listed = Candidates.of(lists, pairs, items) if any(lists) else None
+        return cls(ids, contexts, listed, visitors, rules=rules if any(rules) else None)
 
     def __len__(self) -> int:
         return len(self.contexts)
 
     def __getitem__(self, row: int) -> Request:
-        listed = self.candidates
+        listed, rules = self.candidates, self.rules[row] if self.rules else None
         contexts = np.frombuffer(self.visitors[row], ENTRY) if self.visitors else self.contexts[row]
         if listed is None or not (names := listed.of_row(row)):
-            return Request(contexts)
+            return Request(contexts, rules=rules)
         pairs = slice(listed.starts[row], listed.starts[row + 1])
         items = [listed.items[code] for code in listed.codes[pairs].tolist()] if listed.items else None
-        return Request(contexts if listed.contexts is None else listed.contexts[pairs].ravel(), names, items)
+        if listed.contexts is not None:
+            contexts = listed.contexts[pairs].ravel()
+        return Request(contexts, names, items, rules)
 
     def take(self, rows: Ints) -> Self:
         if len(rows) == len(self) and (rows[1:] > rows[:-1]).all():
@@ -117,6 +123,7 @@ class Requests:
             self.visitors and [self.visitors[row] for row in places],
             None if self.slots is None else self.slots[rows],
             self.control_keys and [self.control_keys[row] for row in places],
+            self.rules and [self.rules[row] for row in places],
         )
 
 

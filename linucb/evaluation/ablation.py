@@ -86,7 +86,7 @@ def _without_keys(log: ChoiceLog, keys: list[int]) -> ChoiceLog:
 
 
 def _crossed(log: ChoiceLog, cross: Cross, row: int) -> Floats:
-    (visitor, names, items), arm = log.asked[row], log.events.names[log.events.codes[row]]
+    (visitor, names, items, _), arm = log.asked[row], log.events.names[log.events.codes[row]]
     brought = items[names.index(arm)] if names and items and arm in names else None
     item = brought or cross.hash_item(arm, log.catalogue.items.get(arm) if log.catalogue else None)
     cross.add(visitor.tobytes(), item, context := np.zeros(cross.size))

@@ -11,6 +11,7 @@ from linucb.data.arrays import Floats
 from linucb.data.fields import (
     ITEM_FIELDS,
     PER_CANDIDATE,
+    RULE_FIELDS,
     STEERING_FIELDS,
     are_decisions,
     is_page,
@@ -22,6 +23,7 @@ from linucb.data.fields import (
 )
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.requests import ENTRY, Request
+from linucb.data.rules import Rules
 from linucb.data.values import (
     Features,
     as_candidate_vectors,
@@ -144,9 +146,11 @@ class RecordEncoder:
         self.settings, self.encoder = settings, settings.encoder
         self.width = self.encoder.dimension  # of a request's context
         self.wanted = [*wanted_fields(settings), *wanted]
-        self.others = frozenset(
-            [*_STANDARD, *map(plain_name, settings.columns.values())]
-        )  # than the visitor's
+        roles = {*map(plain_name, settings.columns.values())}
+        named = [*self.encoder.columns, *(self.encoder.cross.visitor if self.encoder.cross else ())]
+        kept = {plain_name(name).partition(".")[0] for name in named}.intersection(STEERING_FIELDS)
+        self.others = frozenset(_STANDARD) - kept | roles  # than the visitor's
+        self.rule_fields = frozenset(RULE_FIELDS) - kept - roles
         self._plans, self._candidates = _Memo(), _Memo()
         self._last_names: tuple[list[str] | None, list[str]] = None, []  # as listed, and each once
 
@@ -189,11 +193,16 @@ class RecordEncoder:
     def request(self, record: Record) -> Request:
         record = self.own_fields(record)
         if (listed := record.get("candidates")) is None:
-            return Request(self._contexts(record, None, ()))
+            return Request(self._contexts(record, None, ()), None, None, self._rules(record, ()))
         names, items, given = self.candidates(listed)
         # A candidate's own vector goes by its place in the list, which shows if one is there twice.
         as_listed = names if len(names) == len(listed) else as_candidates(listed)
-        return Request(self._contexts(record, as_listed, given), names, items)
+        return Request(self._contexts(record, as_listed, given), names, items, self._rules(record, given))
+
+    def _rules(self, record: Record, given: Sequence[Any]) -> Rules | None:
+        if record.keys().isdisjoint(self.rule_fields):
+            return None
+        return Rules.of({name: record.get(name) for name in self.rule_fields}, given)
 
     def candidates(self, listed: Any) -> tuple[list[str], list[bytes | None] | None, Sequence[Any]]:
         """The distinct names and, if any is an object, their encoded features and each as it was given.
@@ -330,7 +339,8 @@ class RecordEncoder:
             if self.encoder.columns and (features := listed_features(record.get("candidates"), arm)):
                 record = {**record, **self.item_columns(features)}
             return self._context(record)
-        contexts, names, _ = self.request({**record, "candidates": copied(record.get("candidates"))})
+        unruled = {name: value for name, value in record.items() if name not in self.rule_fields}
+        contexts, names, *_ = self.request(unruled | {"candidates": copied(record.get("candidates"))})
         return np.asarray(contexts.reshape(-1, self.width)[place_among(names or (), arm)])
 
 

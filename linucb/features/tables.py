@@ -12,7 +12,7 @@ import numpy as np
 
 from linucb.data.arrays import Floats, factorize
 from linucb.data.events import checked_matrix, unusable_rows
-from linucb.data.fields import KEPT_PREFIX, PER_CANDIDATE, are_decisions, respellings
+from linucb.data.fields import KEPT_PREFIX, PER_CANDIDATE, RULE_FIELDS, are_decisions, respellings
 from linucb.data.limits import MAX_MAGNITUDE
 from linucb.data.values import MAPPING, as_feature, as_text, as_vector, copied, is_missing, plain_name
 from linucb.errors import BadRecord, UsageError
@@ -24,7 +24,8 @@ from linucb.features.settings import Settings
 from linucb.features.terms.numbers import Vector
 
 _ORDINARY = frozenset([dict, list, tuple, type(None)])
-_OF_THE_ARM = frozenset(["candidates", "slot", "slots", *PER_CANDIDATE.values()])  # may change its context
+# A row with one of these is more than its visitor's context.
+_OF_THE_ARM = frozenset(["candidates", "slot", "slots", *PER_CANDIDATE.values(), *RULE_FIELDS])
 
 
 def _labels(table: Any) -> list[Any] | None:

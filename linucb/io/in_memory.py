@@ -10,6 +10,7 @@ import numpy as np
 from linucb.data.events import Events
 from linucb.data.requests import ENTRY, FreshIds, Request, Requests
 from linucb.data.tally import Rejected, Tally
+from linucb.errors import BadRecord, UsageError
 from linucb.evaluation.choice_log import ChoiceLog
 from linucb.features.records import CrossEncoder, record_encoder
 from linucb.features.settings import Catalogue, Settings
@@ -28,6 +29,7 @@ from linucb.io.sampling import fitted_settings
 from linucb.join.batch import join_batch
 from linucb.join.rules import JoinRules
 from linucb.model.model import check_arm_count
+from linucb.policy.shelf import Shelf
 
 
 @dataclass
@@ -145,11 +147,11 @@ def _concat(blocks: Sequence[Logged], settings: Settings, given: CatalogueFile |
     check_arm_count(len(arms))
     versions = [version for block in blocks for version in block.versions or [None] * len(block.events)]
     reader, ids = record_encoder(settings), FreshIds(len(events))
-    if not (given or any(versions) or any(b.requests.candidates or b.requests.visitors for b in blocks)):
+    if not (given or any(versions) or any(_is_spelled(block.requests) for block in blocks)):
         return ChoiceLog(settings, arms, events, Requests(ids, events.contexts))
     asked = [block.requests[row] for block in blocks for row in range(len(block.requests))]
     catalogues = {version: logged_version(version, settings, given) for version in set(versions)}
-    if len(catalogues) == 1 and not any(request.candidates for request in asked):
+    if len(catalogues) == 1 and not any(request.candidates or request.rules for request in asked):
         catalogue = catalogues[versions[0]] or Catalogue({arm: {} for arm in arms}, "", {})
         if catalogue.items.keys() >= set(arms):
             return ChoiceLog(
@@ -162,7 +164,38 @@ def _concat(blocks: Sequence[Logged], settings: Settings, given: CatalogueFile |
             _spelled_out(request, items[version], arms)
             for request, version in zip(asked, versions, strict=True)
         ]
+    if any(request.rules for request in asked):
+        shelves = {
+            v: Shelf(list(found.items) if found else arms, found, {}) for v, found in catalogues.items()
+        }
+        asked = [
+            _for_top_slot(request, shelves[version], reader.width)
+            for request, version in zip(asked, versions, strict=True)
+        ]
     return ChoiceLog(settings, arms, events, Requests.of(asked, ids, reader.width))
+
+
+def _is_spelled(requests: Requests) -> bool:
+    """Whether they say more than their events' contexts."""
+    return bool(requests.candidates or requests.visitors or requests.rules)
+
+
+def _for_top_slot(request: Request, shelf: Shelf, width: int) -> Request:
+    """With the candidates that its rules allow there, since replay's checks count and compare those."""
+    contexts, listed, items, rules = request
+    if rules is None:
+        return request
+    if listed and (listed != shelf.names or rules.features):
+        shelf = Shelf(listed, shelf.catalogue, rules.features)
+    elif not listed and not shelf.catalogue:  # the pinned arm of a slot below need never have been at the top
+        shelf = Shelf(sorted({*shelf.names, *(arm for _, arm in rules.pin)}), None, {})
+    try:
+        places = shelf.left_by(rules).for_top_slot().tolist()
+    except BadRecord as fault:
+        raise UsageError(f"the rules of a logged request cannot be applied: {fault}") from None
+    if width and len(contexts) > width:
+        contexts = contexts.reshape(-1, width)[places].ravel()
+    return Request(contexts, [shelf.names[place] for place in places], items and [items[p] for p in places])
 
 
 def _spelled_out(request: Request, catalogue: Mapping[str, bytes], arms: list[str]) -> Request:
@@ -172,7 +205,7 @@ def _spelled_out(request: Request, catalogue: Mapping[str, bytes], arms: list[st
         item or catalogue.get(arm)
         for arm, item in zip(names, request.items or [None] * len(names), strict=True)
     ]
-    return Request(request.contexts, names, items if any(items) else None)
+    return Request(request.contexts, names, items if any(items) else None, request.rules)
 
 
 def _numbered(events: Events) -> Events:

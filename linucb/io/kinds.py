@@ -184,7 +184,7 @@ def _visitor_keys(parser: Parser, names: Sequence[str]) -> Ints:
 
 def _requests(parser: Parser, events: Events) -> Requests:
     table = parser.table
-    if parser.reader.by_column and table.find("candidates") is None:
+    if parser.reader.by_column and table.find("candidates") is None and not parser.has_rules:
         return Requests(FreshIds(len(events)), events.contexts)
     rows = np.arange(len(table))
     if isinstance(table, SlotTable) and table.source is not None and table.rows is not None:

@@ -1,5 +1,6 @@
 """The scorer: a posterior, a policy and requests give decisions, in the job, the server and `Bandit`."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from linucb.compiling import NOW, kernel
 from linucb.data.arrays import Bools, Floats, Ints
 from linucb.data.decisions import Choices, Decision, Rating
 from linucb.data.requests import ENTRY, Request, Requests
+from linucb.data.rules import Rules
 from linucb.errors import BadRecord
 from linucb.model.posteriors import Posterior
 from linucb.model.posteriors.arms import Lineup, reward_scale
@@ -16,6 +18,7 @@ from linucb.model.posteriors.disjoint import end_to_end
 from linucb.policy.choice import ANY, FIRST, TREATMENT, UNDECIDED, Outcome, Scratch, decide, marginalize
 from linucb.policy.control import NO_FIRST
 from linucb.policy.policy import THOMPSON, Policy
+from linucb.policy.shelf import Left, Shelf
 from linucb.policy.thompson import WITHOUT_INTEGRAL
 
 NO_CANDIDATES = "the request lists no candidates on offer, and the model has no arms yet or needs a catalogue"
@@ -40,7 +43,7 @@ class _Batch(NamedTuple):
 
 
 class Rated(NamedTuple):
-    """Every candidate of n requests, in order of name. Past a row's last, scores are −∞ and the rest 0."""
+    """Every candidate of n requests, by name, pins last. Past a row's last, scores are −∞, the rest 0."""
 
     rows: Ints  # (n,) places in the block of requests
     names: Sequence[str]
@@ -63,6 +66,7 @@ class Scorer:
         self._kernel = kernel(decide, posterior.loops + (() if policy.kind == THOMPSON else WITHOUT_INTEGRAL))
         self._control, self._always_draws = policy.control, policy.always_draws
         self._baseline = FIRST if policy.control and policy.control.baseline == "first" else ANY
+        self._shelves: dict[bool, Shelf] = {}  # the last for listed candidates, and the last for all arms
         self._make_room(0, 0, 0)
 
     def of(self, posterior: Posterior) -> "Scorer":
@@ -95,6 +99,13 @@ class Scorer:
         retired = ". Retired arms are not on offer" if self.posterior.retired else ""
         return BadRecord("no_candidates", (NO_FIRST if self._baseline == FIRST else NO_CANDIDATES) + retired)
 
+    def _left(self, names: list[str], rules: Rules, is_listed: bool) -> Left:
+        """What the rules leave of these arms on offer."""
+        shelf = self._shelves.get(is_listed)
+        if shelf is None or shelf.names is not names or shelf.features or rules.features:
+            shelf = self._shelves[is_listed] = Shelf(names, self.posterior.catalogue, rules.features)
+        return shelf.left_by(rules, self.posterior.retired)
+
     def choose_one(
         self,
         request: Request,
@@ -107,10 +118,14 @@ class Scorer:
     ) -> Decision:
         """What `choose` gives for a block of this one request, without the arrays that a block needs."""
         posterior, chooser, more, ranking = self.posterior, TREATMENT, None, None
-        contexts, listed, items = request
+        contexts, listed, items, rules = request
         names, lineup = posterior.offer(listed, items)
         if not names or (listed is None and self._baseline == FIRST):
             raise self.refusal()
+        if rules:
+            rules.check_page(slots)
+            left = self._left(names, rules, listed is not None)
+            names, lineup = [names[place] for place in left.places.tolist()], left.of(lineup)
         if control := self._control:
             held, more = control.group(event_id, control_key, self.policy.seed)
             chooser = self._baseline if held else TREATMENT
@@ -151,13 +166,16 @@ class Scorer:
         return _new_tuple(Decision, fields)
 
     def ratings(self, request: Request) -> dict[str, Rating]:
-        """Of every candidate that is on offer, in order of name."""
-        if not (count := len(self.posterior.offer(*request[1:]).names)):
+        """Of every candidate that is on offer and that the rules allow in the top slot, in order of name."""
+        if not (names := self.posterior.offer(request.candidates, request.items).names):
             return {}
+        allowed = set(names)
+        if request.rules:
+            left = self._left(names, request.rules, request.candidates is not None)
+            allowed = {names[place] for place in left.for_top_slot().tolist()}
         scorer = self if self._control is None else Scorer(self.posterior, self.policy.without_control())
-        return {
-            rating.arm: rating for rating in sorted(scorer.choose_one(request, "", top_k=count).ranking or ())
-        }
+        ranking = scorer.choose_one(request._replace(rules=None), "", top_k=len(names)).ranking or ()
+        return {rating.arm: rating for rating in sorted(ranking) if rating.arm in allowed}
 
     def _item_fields(
         self, fields: Mapping[str, Any] | None, arm: str, page: list[dict[str, Any]]
@@ -170,7 +188,26 @@ class Scorer:
             fields["catalogue_version"] = catalogue.version
         return fields
 
+    def faults(self, requests: Requests, slots: int | None = None) -> dict[int, BadRecord]:
+        """By row, why requests cannot be answered. With `slots`, which is 0 for no page, pins must fit."""
+        faults = dict.fromkeys(np.flatnonzero(~self._have_offers(requests)).tolist(), self.refusal())
+        sizes = _page_sizes(requests, slots or 0)
+        for rules, rows in _by_rules(requests):
+            try:
+                if rows[0] not in faults:
+                    _, listed, items, _ = requests[rows[0]]
+                    self._left(self.posterior.offer(listed, items).names, rules, listed is not None)
+                    if slots is not None:
+                        rules.check_page(int(sizes[rows[0]]))
+            except BadRecord as fault:
+                faults |= dict.fromkeys(rows, fault)
+        return dict(sorted(faults.items()))
+
     def answerable(self, requests: Requests) -> Bools:
+        """Which have no `faults`, on a page as long as they need."""
+        return np.isin(np.arange(len(requests)), list(self.faults(requests)), invert=True)
+
+    def _have_offers(self, requests: Requests) -> Bools:
         """Which have a candidate on offer. One that a baseline could not answer has none in either group."""
         posterior, listed = self.posterior, requests.candidates
         has_offer = posterior.has_offer and self._baseline != FIRST
@@ -183,19 +220,19 @@ class Scorer:
         return np.where(listed.sizes > 0, left > 0, has_offer)
 
     def choose(self, requests: Requests, top_k: int | None = None, slots: int | None = None) -> Choices:
-        """With `slots` each request gets a page, of that size unless it asks for another."""
-        if not self.answerable(requests).all():
-            raise self.refusal()
+        """With `slots` each request gets a page, of that size unless it asks for another.
+
+        A pin beyond that is not shown, so that a page's top can be judged alone. `faults` finds such pins.
+        """
+        for fault in self.faults(requests).values():
+            raise fault
         count, more, held = len(requests), None, None
-        sizes = [slots or 0] * count if slots or self.posterior.catalogue else []
-        if slots and requests.slots is not None:
-            sizes = np.where(requests.slots, requests.slots, slots).tolist()
+        sizes = _page_sizes(requests, slots or 0).tolist() if slots or self.posterior.catalogue else []
         if self._control:
             held, more = self._control.groups(requests.ids, requests.control_keys, self.policy.seed)
-        batches, pages = list(self._batches(requests)), max(sizes, default=0) or 1
-        widest = max((int(batch.sizes.max()) for batch in batches), default=0)
-        outcome, names = Outcome.of(count, pages, min(top_k or 0, widest)), list[str]()
-        for batch in batches:
+        pages, ranks = max(sizes, default=0) or 1, min(top_k, self._most_candidates(requests)) if top_k else 0
+        outcome, names = Outcome.of(count, pages, ranks), list[str]()
+        for batch in self._batches(requests):
             rows = batch.requests[:, 0]
             if held is None:
                 self._decide(batch, requests.ids, TREATMENT, outcome)
@@ -203,16 +240,15 @@ class Scorer:
                 () if held is None else ((TREATMENT, ~held[rows]), (self._baseline, held[rows]))
             ):
                 self._decide(batch._replace(requests=batch.requests[members]), requests.ids, chooser, outcome)
-            own = slice(None) if len(batches) == 1 else rows
-            outcome.picks[own] = np.append(batch.codes + len(names), -1)[outcome.picks[own]]
-            names = names + list(batch.names) if names else batch.names  # type: ignore[assignment]
+            own = slice(None) if len(rows) == count else rows
+            codes, added = np.append(batch.codes, -1)[outcome.picks[own]], batch.names
+            if len(added) > codes.size:  # keep only those that are used
+                used = np.unique(codes[codes >= 0])
+                added = [added[code] for code in used.tolist()]
+                codes = np.where(codes < 0, -1, used.searchsorted(codes))
+            outcome.picks[own] = np.where(codes < 0, -1, codes + len(names)) if names else codes
+            names += added
         picks = outcome.picks
-        if len(names) > picks.size:  # keep only those that are used
-            used = np.unique(picks[picks >= 0])
-            names, picks = (
-                [names[code] for code in used.tolist()],
-                np.where(picks < 0, -1, used.searchsorted(picks)),
-            )
         if sizes:
             each = zip(
                 more or [{}] * count, picks[:, :pages].tolist(), outcome.chances.tolist(), sizes, strict=True
@@ -227,6 +263,10 @@ class Scorer:
         return Choices(
             names, codes, chances, scores, means, widths, ranked, rated, self.posterior.events, more or None
         )
+
+    def _most_candidates(self, requests: Requests) -> int:
+        sizes = requests.candidates.sizes if requests.candidates else np.zeros(1, np.int64)
+        return max(int(sizes.max(initial=0)), 0 if sizes.all() else len(self.posterior.offer().names))
 
     def _decide(self, batch: _Batch, ids: Sequence[str], chooser: int, outcome: Outcome) -> None:
         """Most choices need no draw, and it costs as much as they do, so only the others get one."""
@@ -317,6 +357,26 @@ class Scorer:
         return found
 
     def _batches(self, requests: Requests) -> Iterator[_Batch]:
+        """Requests with rules share a batch only where they have the same lineup."""
+        if not requests.rules:
+            yield from self._unruled_batches(requests)
+            return
+        unruled = np.flatnonzero([rules is None for rules in requests.rules])
+        for batch in self._unruled_batches(requests.take(unruled)) if len(unruled) else ():
+            batch.requests[:, 0] = unruled[batch.requests[:, 0]]
+            yield batch
+        for rules, rows in _by_rules(requests):
+            each = [requests[row] for row in rows]
+            names, lineup = self.posterior.offer(each[0].candidates, each[0].items)
+            left = self._left(names, rules, each[0].candidates is not None)
+            kind, spans = ENTRY if requests.visitors else np.dtype(float), np.zeros((len(rows), 5), np.int64)
+            contexts, spans[:, 3:] = end_to_end(
+                [np.asarray(one.contexts, kind).tobytes() for one in each], kind
+            )
+            spans[:, 0], spans[:, 2] = rows, len(left.places)
+            yield _Batch(names, left.places, left.of(lineup), contexts, spans)
+
+    def _unruled_batches(self, requests: Requests) -> Iterator[_Batch]:
         """The requests that list no candidates, and then the others."""
         listed, count, width = requests.candidates, len(requests), requests.contexts.shape[1]
         spans = np.zeros((count, 5), np.int64)
@@ -353,6 +413,23 @@ class Scorer:
         item_spans = distinct.item_spans[codes] if len(distinct.item_spans) else distinct.item_spans
         lineup = Lineup(distinct.rows[codes], pairs - starts[owners], distinct.items, item_spans)
         yield _Batch(names, codes, lineup, contexts, spans[listed.sizes > 0])
+
+
+def _page_sizes(requests: Requests, slots: int) -> Ints:
+    if slots and requests.slots is not None:
+        return np.where(requests.slots, requests.slots, slots)
+    return np.full(len(requests), slots)
+
+
+def _by_rules(requests: Requests) -> list[tuple[Rules, list[int]]]:
+    """The rows that have rules, together where those, their candidates and their pages' sizes are alike."""
+    found, listed = defaultdict[tuple[Any, ...], list[int]](list), requests.candidates
+    for row, rules in enumerate(requests.rules or ()):
+        if rules:
+            codes = listed.codes[listed.starts[row] : listed.starts[row + 1]].tobytes() if listed else b""
+            size = 0 if requests.slots is None else requests.slots[row]
+            found[rules, codes, size, row if rules.features else None].append(row)
+    return [(key[0], rows) for key, rows in found.items()]
 
 
 def _page(names: Sequence[str], picks: list[int], chances: list[float]) -> list[dict[str, Any]]:

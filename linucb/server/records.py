@@ -60,6 +60,12 @@ class Request(Struct):
     candidate_contexts: list[list[Number]] | None = None
     candidate_shared_contexts: list[list[Number]] | None = None
     slots: Annotated[float | None, Meta(description="Under --slots, how many arms the page has.")] = None
+    exclude: Annotated[Any, _any("array", "null", description="Arms that may not be shown.")] = None
+    pin: Annotated[Any, _any("object", "null", description="From a slot, counted from 0, to its arm.")] = None
+    where: Annotated[
+        Any, _any("object", "null", description="From an item's field to its allowed values.")
+    ] = None
+    max_per: Annotated[Any, _any("object", "null", description="From an item's field to a count.")] = None
 
 
 class Reward(Struct):

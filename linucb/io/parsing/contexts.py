@@ -96,6 +96,10 @@ class Contexts(Columns):
             lists[row] = names
         return lists
 
+    @property
+    def has_rules(self) -> bool:
+        return any(self.present(self.table.find(name)).any() for name in self.reader.rule_fields)
+
     @cached_property
     def has_candidate_vectors(self) -> Bools:
         own, shared = (self.present(self.table.find(plural)) for plural in PER_CANDIDATE.values())

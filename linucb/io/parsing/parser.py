@@ -247,7 +247,7 @@ class Parser(Contexts):
             asked = np.zeros(len(ids), np.int64)
             for row, count in self.each(column, self.present(column), as_slot_count):
                 asked[row] = count
-        if len(ids) and (self.reads_objects or not self.reader.by_column):
+        if len(ids) and (self.reads_objects or self.has_rules or not self.reader.by_column):
             return replace(self._one_by_one(names), slots=asked)
         lists = self.candidates()
         if lists is not None:

@@ -100,6 +100,7 @@ def test_the_stream_is_built_on_dataflows_own_pubsub(cloud):
     packing = {"ReadEvents", "ReadRewards", "ReadRequests"}
     assert stateful(job) == packing | {
         "JoinRewards",
+        "GuardEvents",
         "GatherEvents",
         "LearnArms",
         "ScoreRequests",

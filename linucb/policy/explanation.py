@@ -159,10 +159,13 @@ def _crossed_shares(
     base = mean(nobody, nothing)
     yield from (("intercept", None, float(theta[0])), ("arm", arm, base - float(theta[0])))
     items = {name: cross.hash_item(arm, {name: value}) for name, value in item.items()}
+    items = {name: hashed for name, hashed in items.items() if hashed != nothing}  # the others are not used
     alone = {name: mean(nobody, hashed) - base for name, hashed in items.items()}
     yield from ((f"arm.{name}" if name in fields else name, item[name], part) for name, part in alone.items())
     for field, given in fields.items():
-        own = mean(visitor := cross.hash_visitor({field: given}), nothing)
+        if (visitor := cross.hash_visitor({field: given})) == nobody:
+            continue
+        own = mean(visitor, nothing)
         yield field, given, own - base
         for name, hashed in items.items():
             yield f"{name}*{field}", [item[name], given], mean(visitor, hashed) - own - alone[name]

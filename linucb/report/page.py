@@ -5,18 +5,24 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+from contextlib import suppress
+from functools import cached_property
+from itertools import combinations, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from linucb.evaluation import health
 from linucb.evaluation.lift import Lift
 from linucb.evaluation.uncertainty import Coefficients, Contrasts, fit
+from linucb.features.settings import Catalogue
 from linucb.model.model import Model
 from linucb.report.charts import Chart, chart, timeline
-from linucb.report.description import facts_of, mean_reward
+from linucb.report.description import columns_of, facts_of, mean_reward
+from linucb.report.effects import LISTED_ITEMS, Effects, readable
 from linucb.report.text import cell, printable
 
 # Past these a browser is slow to open the page. The busiest arms and the clearest coefficients stay.
@@ -24,6 +30,7 @@ MOST_ARMS = 2000
 MOST_COEFFICIENTS = 64_000
 _ARMS_COMPARED = 7  # as many as there are colours
 _FEATURES_COMPARED = 3
+_NEW_SECONDS = 86_400
 
 
 class Row(NamedTuple):
@@ -35,6 +42,13 @@ class Row(NamedTuple):
     width: float
 
 
+class Refused(NamedTuple):
+    reason: str
+    lately: int
+    total: int
+    example: str
+
+
 class Live(NamedTuple):
     """What a running server adds to the page."""
 
@@ -42,6 +56,9 @@ class Live(NamedTuple):
     facts: dict[str, Any]
     arms: Counter[str]  # in the latest decisions
     mean_rewards: list[tuple[int, float]]  # by seconds since 1970
+    refusals: list[Refused]
+    first_request: tuple[str, str]  # a route and a body, quoted for a shell
+    wait: str  # from a decision until it is learned
 
 
 _FILES = PackageLoader("linucb.report")
@@ -62,24 +79,31 @@ _TEMPLATES.filters |= {
 class Report:
     """The model is fitted once, however often a server draws its page."""
 
-    def __init__(self, name: str, model: Model) -> None:
+    def __init__(self, name: str, model: Model, catalogue: Catalogue | None = None) -> None:
         self._name = name
-        self.model = model
+        self.model, self.catalogue = model, catalogue
+        self._found = Effects(model, catalogue)
+        self._readable = readable(model.settings.encoder)
+        self._own = [place for place in self._readable if place < model.settings.encoder.own]
+        self._new_items = [self._found.profile(item) for item in _added(catalogue)] if catalogue else []
         self._fit = fit(model)
         self.contrasts = Contrasts(model, self._fit)
         self.warnings = health.warnings(model, self._fit)
 
     def html(self, lift: Lift | None = None, live: Live | None = None) -> bytes:
         model, settings, shared = self.model, self.model.settings, self._fit.shared
-        busiest = sorted(model.arms, key=lambda arm: -model.arms[arm].count)[:MOST_ARMS]
+        busiest = sorted(model.arm_names, key=lambda arm: -model.arms[arm].count)[:MOST_ARMS]
         rows_per_arm = MOST_COEFFICIENTS // max(1, len(busiest))
         coefficients = {arm: self.contrasts.of_arm(arm) for arm in busiest}
         compared = busiest[:_ARMS_COMPARED]
         effects = self.contrasts.of_items()
-        plain = settings.encoder.names[settings.encoder.own :]  # the rest of β is shown as the `effects`
+        own = settings.encoder.own
+        plain = [place - own for place in self._readable if place >= own]  # the rest of β is in `effects`
+        items = self.catalogue.items if self.catalogue else {}
+        shown = [arm for arm, _ in live.arms.most_common(LISTED_ITEMS) if arm in items] if live else []
         script = _source("report.js")
         if live:
-            script = f"function arrange() {{\n{script}}}\n{_source('live.js')}"
+            script = script + _source("live.js")
         page = _TEMPLATES.get_template("report.html").render(
             name=self._name,
             style=_source("report.css"),
@@ -93,12 +117,18 @@ class Report:
             now=time.strftime("%H:%M:%S", time.gmtime()),
             compared=compared,
             charts=self._comparisons([coefficients[arm] for arm in compared]),
-            shared=plain and shared and _rows(shared.first(len(plain)), plain, len(plain)),
-            effects=effects and _rows(effects.sizes, effects.names, len(effects.names)),
+            shared=plain and shared and _rows(shared, settings.shared_names, plain),
+            effects=effects and _rows(effects.sizes, effects.names, range(len(effects.names))),
+            found=self._found,
+            catalogue=self.catalogue,
+            most_shown=[self._found.profile(arm) for arm in shown],
+            new_items=self._new_items,
+            columns=columns_of(settings),
+            has_coefficients=bool(self._own),
             contrasted=self.contrasts.apply,
             arms=[self._arm(arm, coefficients[arm], rows_per_arm) for arm in busiest],
-            arms_left_out=len(model.arms) - len(busiest),
-            features_left_out=max(0, len(settings.feature_names) - rows_per_arm),
+            arms_left_out=len(model.arm_names) - len(busiest),
+            features_left_out=max(0, len(self._own) - rows_per_arm),
             settings=settings,
             noise_known=self._fit.noise is not None,
         )
@@ -108,9 +138,10 @@ class Report:
         settings, known = self.model.settings, facts_of(self.model)
         facts = {
             "events": known["events"],
-            "arms": len(self.model.arms),
-            "features": len(settings.feature_names),
-            "shared features": settings.shared_count or None,
+            "arms": None if settings.shared_only else len(self.model.arms),
+            "items": self.catalogue and len(self.catalogue.items),
+            "features": len(settings.feature_names) if self._own else None,
+            "shared features": settings.shared_count if self._own and settings.shared_count else None,
             "ridge": known["ridge"],
             "reward noise": self._fit.noise,
             "half-life": known["half_life"],
@@ -119,14 +150,20 @@ class Report:
         }
         return {name: value for name, value in facts.items() if value is not None}
 
+    @cached_property
+    def _charted(self) -> list[int]:
+        distinct = self.contrasts.distinct
+        return [place for place in self._own if distinct[place]]
+
     def _arm(self, arm: str, coefficients: Coefficients, row_count: int) -> dict[str, Any]:
-        rows = _rows(coefficients, self.model.settings.feature_names, row_count)
-        pair = _clearest(coefficients.strengths * self.contrasts.distinct, 2)
+        rows = _rows(coefficients, self.model.settings.feature_names, self._own, row_count)
+        pair = _clearest(coefficients.strengths, self._charted, 2)
         return {
             "name": arm,
             "count": self.model.arms[arm].count,
             "weight": round(self.model.ledger(arm).weight, 2),
             "reward": mean_reward(self.model, arm),
+            "profile": self._found.arms.get(arm),
             "rows": rows,
             "clearest": [row for row in rows[:2] if row.clear],
             "chart": self._chart([coefficients], pair) if len(pair) == 2 else None,
@@ -136,9 +173,8 @@ class Report:
         """For each pair of the features whose coefficients are clearest over these arms."""
         if not arms:
             return []
-        distinct = self.contrasts.distinct
-        strengths = np.sum([arm.strengths for arm in arms], axis=0) * distinct
-        places = _clearest(strengths, min(_FEATURES_COMPARED, distinct.sum()))
+        strengths = np.sum([arm.strengths for arm in arms], axis=0)
+        places = _clearest(strengths, self._charted, _FEATURES_COMPARED)
         return [self._chart(arms, pair) for pair in combinations(places, 2)]
 
     def _chart(self, arms: Sequence[Coefficients], pair: Sequence[int]) -> Chart:
@@ -155,14 +191,27 @@ def _source(name: str) -> str:
     return _FILES.get_source(_TEMPLATES, name)[0]
 
 
-def _clearest(strengths: Any, count: int) -> list[int]:
-    return [int(place) for place in np.argsort(-strengths, kind="stable")[:count]]
+def _added(catalogue: Catalogue) -> list[str]:
+    """Some items that the kept version of a day ago lacks, or the oldest one if there was none then."""
+    with suppress(OSError, ValueError):
+        kept = sorted((p.stat().st_mtime, p) for p in Path(catalogue.version).parent.glob("[0-9a-f]" * 16))
+        old = [path for written, path in kept if written < time.time() - _NEW_SECONDS]
+        if kept:
+            before = orjson.loads((old[-1] if old else kept[0][1]).read_bytes())
+            return list(islice((item for item in catalogue.items if item not in before), LISTED_ITEMS))
+    return []
 
 
-def _rows(coefficients: Coefficients, names: Sequence[Any], count: int) -> list[Row]:
-    places = _clearest(coefficients.strengths, count)
+def _clearest(strengths: Any, among: Sequence[int], count: int | None) -> list[int]:
+    return [among[i] for i in np.argsort(-strengths[list(among)], kind="stable")[:count]]
+
+
+def _rows(
+    coefficients: Coefficients, names: Sequence[Any], among: Sequence[int], count: int | None = None
+) -> list[Row]:
+    places = _clearest(coefficients.strengths, among, count)
     values, margins = coefficients.values[places], coefficients.margins[places]
-    scale = 50 / (np.max(np.abs(values) + margins) or 1.0)
+    scale = 50 / (np.max(np.abs(values) + margins, initial=0.0) or 1.0)
     lefts, widths = (50 + scale * (values - margins)).round(1), (2 * scale * margins).round(1)
     columns = (values, margins, np.abs(values) > margins, lefts, widths)
     return [

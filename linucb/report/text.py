@@ -1,8 +1,18 @@
 """Values as people read them, on a page or in a terminal."""
 
+import re
+
+# Python does not call these printable, but names are written with them: wide and no-break spaces, the
+# joiners and marks of Arabic and Indic scripts, and emoji that are newer than its tables, with their tags.
+_IN_NAMES = re.compile(
+    "[\u00a0\u2000-\u200a\u200c-\u200f\u202f\u205f\u3000\U0001f000-\U0001faff\U000e0020-\U000e007f]"
+)
+
 
 def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or _IN_NAMES.match(c) else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def cell(value: object) -> str:

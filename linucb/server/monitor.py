@@ -1,6 +1,7 @@
 """A loop as the supervisor holds it: the model that it follows, how it is doing, and what is wrong."""
 
 import os
+import shlex
 import threading
 import time
 from collections import Counter
@@ -9,25 +10,23 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from linucb.data.tally import EXPECTED_REASONS
-from linucb.errors import LinUCBError
+import orjson
+
+from linucb.data.times import SECOND
+from linucb.errors import BadRecord, LinUCBError
+from linucb.features.settings import Catalogue
 from linucb.io import storage
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.report.history import RewardHistory
-from linucb.report.page import Live, Report
+from linucb.report.page import Live, Refused, Report
 from linucb.report.text import rough_duration
 from linucb.server.config import Config
+from linucb.server.recent import REFUSED, Recent
 from linucb.server.reports import LearnerReport, Traffic, WorkerReport
 
 _LOCAL_SECONDS, _STORE_SECONDS = 0.2, 2.0  # between looks at the model file
-_ENOUGH_REWARDS, _LEAST_MATCHED = 20, 0.8
-_ENOUGH_DECISIONS = 20
-_CAUSES = {
-    "late": "most of the others came too late; raise --reward-wait",
-    "unmatched": "check that each reward carries the event_id of its decision",
-    "rejected": "check the arm or the slot that each reward names",
-}
+_REST = 5  # a page's report stands for this many times as long as it took to make
 
 
 class Monitor:
@@ -53,11 +52,21 @@ class Monitor:
         self._copy_problem = ""
         self._history = RewardHistory(config.state / "history.json")
         self._report: Report | None = None
+        self._report_until = 0.0
+        self._drawing = threading.Lock()
         self._decisions_before = 0  # how many had been made when the model came
         self._owed_since: float | None = None  # when there was first one more
-        self._lock = threading.Lock()  # of the next two
+        self._lock = threading.RLock()  # of the rest
         self._workers: dict[int, WorkerReport] = {}
         self._traffic_of_the_dead = Traffic()
+        self._recent = Recent()
+        self._learned = Counter[str]()  # what all the learners so far have counted
+        self._heard = Counter[str]()  # what the present one has
+        self._strays_settled = 0
+        self._saved = config.state / "traffic.json"  # so that the page outlives a restart
+        self._earlier_records, self._earlier_arms = Counter[str](), Counter[str]()
+        with suppress(OSError, ValueError, TypeError):
+            self._earlier_records, self._earlier_arms = map(Counter, orjson.loads(self._saved.read_bytes()))
 
     def open_model(self) -> None:
         try:
@@ -105,7 +114,10 @@ class Monitor:
 
     def hear_worker(self, number: int, report: WorkerReport) -> None:
         with self._lock:
-            self._workers[number] = report
+            before, self._workers[number] = self._workers.get(number), report
+            if report.traffic.records != (before.traffic.records if before else Counter()):
+                with suppress(OSError):  # a full disk costs only the page's memory
+                    self._saved.write_bytes(orjson.dumps(self._ever()))
 
     def lose_worker(self, number: int) -> None:
         self.restarts["worker"] += 1
@@ -115,10 +127,17 @@ class Monitor:
 
     def hear_learner(self, report: LearnerReport) -> None:
         self.learner, self.learner_problem = report, ""
+        with self._lock:
+            new, self._heard = report.counts - self._heard, Counter(report.counts)
+            # The workers told of these when they came, a whole wait ago.
+            told = min(new["rewards_unmatched"], self.traffic.records["strays"] - self._strays_settled)
+            self._strays_settled += told
+            self._learned += new - Counter(rewards_unmatched=told)
 
     def lose_learner(self, failure: LinUCBError) -> None:
         self.restarts["learner"] += 1
         self.learner_problem = str(failure)
+        self._heard = Counter()
 
     @property
     def traffic(self) -> Traffic:
@@ -161,24 +180,79 @@ class Monitor:
         return {"status": "ok" if set(parts.values()) == {"ok"} else "degraded"} | parts
 
     def page(self) -> bytes:
-        if self._report is None or self._report.model is not self.model:
-            self._report = Report(os.path.basename(self.config.model), self.model)
-        records, learner = self.traffic.records, self.learner
+        learner, traffic = self.learner, self.traffic
+        warnings, (records, arms) = list(self.warnings()), self._ever()
         facts: dict[str, object] = {"decisions": records["decisions"], "rewards": records["rewards"]}
         if learner:
             facts["waiting for rewards"] = learner.open_joins
             facts["match rate"] = "none yet" if learner.match_rate is None else f"{learner.match_rate:.1%}"
+            if unseen := self._learned["not_shown"]:
+                facts["never shown"] = unseen
         facts["model's age"] = rough_duration(self.model_age)
         with self._lock:
-            arms = sum((report.arms for report in self._workers.values()), Counter[str]())
-        live = Live(list(self.warnings()), facts, arms, self._history.means())
-        return self._report.html(learner.lift if learner else None, live)
+            lately = self._recent.counts()
+            examples = {r: text for report in self._workers.values() for r, text in report.examples.items()}
+        refusals = [
+            Refused(reason, lately[REFUSED + reason], total, examples.get(reason, ""))
+            for reason, total in traffic.refusals.most_common()
+        ]
+        wait = rough_duration((self.config.wait + self.config.grace) / SECOND)
+        live = Live(warnings, facts, arms, self._history.means(), refusals, self._first_request(), wait)
+        with self._drawing:
+            started, report = time.monotonic(), self._report
+            if report is None or started >= self._report_until:
+                catalogue = self._catalogue(report and report.catalogue)
+                if report is None or report.model is not self.model or report.catalogue is not catalogue:
+                    name = self.config.name or os.path.basename(self.config.model)
+                    self._report = report = Report(name, self.model, catalogue)
+            page = report.html(learner.lift if learner else None, live)
+            if started >= self._report_until:
+                self._report_until = started + _REST * (time.monotonic() - started)
+        return page
 
-    def warnings(self) -> Iterator[str]:
+    def _ever(self) -> tuple[Counter[str], Counter[str]]:
+        """The records with those before a restart, and the arms of the latest decisions."""
+        with self._lock:
+            arms = sum((report.arms for report in self._workers.values()), Counter[str]())
+            return self._earlier_records + self.traffic.records, arms or self._earlier_arms
+
+    def _catalogue(self, known: Catalogue | None) -> Catalogue | None:
+        """The version that the workers choose from, read from its kept copy."""
+        with self._lock:
+            version = max((report.catalogue_version for report in self._workers.values()), default="")
+        if version and not (known and known.version == version):
+            from linucb.io.catalogue import logged_version  # the readers are slow to import
+
+            with suppress(BadRecord):
+                return logged_version(version, self.model.settings, None)
+        return known
+
+    def _first_request(self) -> tuple[str, str]:
+        encoder, name = self.model.settings.encoder, self.config.name
+        request: dict[str, object] = {"device": "ios", "age": 41} if encoder.fitted or encoder.cross else {}
+        request |= {field: [1] * encoder.length_of(field) for field in encoder.vectors}
+        request |= {term.field: "a" if term.one_hot else 1 for term in encoder.terms if term.named}
+        if not self.config.choosing.get("catalogue"):
+            request["candidates"] = ["hat", "shoe"]
+        route = f"/v1/loops/{name}/decisions" if name else "/v1/decisions"
+        return shlex.quote(route), shlex.quote(orjson.dumps(request).decode())
+
+    def warnings(self, now: float | None = None) -> list[str]:
+        """Those that come from counts are about the minutes before `now`, on the monotonic clock."""
+        with self._lock:
+            traffic = self.traffic
+            refused = Counter({REFUSED + reason: count for reason, count in traffic.refusals.items()})
+            totals = Counter({**self._learned, **traffic.records, **refused})
+            self._recent.note(time.monotonic() if now is None else now, totals)
+            return [*self._problems(), *self._recent.warnings(self.config.wait / SECOND)]
+
+    def _problems(self) -> Iterator[str]:
         if self.log_problem:
             yield f"decisions and rewards are being refused, since {self.log_problem}"
         if self.model_problem:
             yield f"answers come from the last good model: {self.model_problem}"
+        if problem := max((report.catalogue_problem for report in self._workers.values()), default=""):
+            yield f"answers come from the last good catalogue: {problem}"
         if self.model.alarm:
             yield self.model.alarm
         if self.learner_problem:
@@ -188,22 +262,5 @@ class Monitor:
                 "the model has not learned decisions whose wait for rewards is long over; check that the job "
                 "is running and keeps up, and that the server has the job's --reward-wait"
             )
-        records = self.traffic.records
-        if 2 * records["keyless"] > records["decisions"] >= _ENOUGH_DECISIONS:
-            yield "most requests lack the field that --control-by names, so their visitors change groups"
-        if self.learner:
-            yield from _warnings_of(self.learner)
-
-
-def _warnings_of(learner: LearnerReport) -> Iterator[str]:
-    if learner.lift_problem:
-        yield f"the lift is not being brought up to date: {learner.lift_problem}"
-    settled, rate = learner.settled, learner.match_rate or 0.0
-    if sum(settled.values()) >= _ENOUGH_REWARDS and rate < _LEAST_MATCHED:
-        cause = _CAUSES[max(_CAUSES, key=settled.__getitem__)]
-        yield f"only {rate:.0%} of the rewards have joined a decision: {cause}"
-    if count := learner.counts["rewards_other_arm"]:
-        yield f"{count:,} rewards named another arm than their decision's, which got them; see --slots"
-    for reason, count in learner.rejected.items():
-        if reason not in EXPECTED_REASONS:
-            yield f"the learner has rejected {count:,} of the log's records as {reason}"
+        if self.learner and self.learner.lift_problem:
+            yield f"the lift is not being brought up to date: {self.learner.lift_problem}"

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +19,7 @@ class Traffic:
 
     answers: Counter[tuple[str, int, int]] = field(default_factory=Counter)  # by route, status and bucket
     seconds: Counter[str] = field(default_factory=Counter)  # by route
-    records: Counter[str] = field(default_factory=Counter)  # decisions, retries, rewards and keyless
+    records: Counter[str] = field(default_factory=Counter)  # decisions, retries, rewards, strays, keyless
     refusals: Counter[str] = field(default_factory=Counter)  # by reason
 
     def count(self, route: str, status: int, seconds: float) -> None:
@@ -34,6 +35,9 @@ class WorkerReport(NamedTuple):
     traffic: Traffic
     arms: Counter[str]  # in its latest decisions
     log_problem: str
+    examples: Mapping[str, str] = {}  # the latest refusal's message, by reason
+    catalogue_version: str = ""
+    catalogue_problem: str = ""
 
 
 class LearnerReport(NamedTuple):

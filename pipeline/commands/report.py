@@ -15,14 +15,19 @@ def run(options: ReportOptions) -> None:
         raise UsageError(f"--output must name an .html file, not {options.output}")
     check_output(options.output, [options.model])
     model = ModelStore(options.model).load()
-    report = Report(os.path.basename(options.model), model)
+    catalogue = None
+    if options.catalogue:
+        from linucb.io.catalogue import CatalogueFile  # the readers are slow to import
+
+        catalogue = CatalogueFile(options.catalogue, model.settings, options.reading, keep=False).current()
+    report = Report(os.path.basename(options.model), model, catalogue)
     lift = None
     if options.log:
         from pipeline.commands.lift import measured  # the readers are slow to import
 
         lift = measured(options, model.settings)[0]
     write_file(options.output, report.html(lift))
-    summary = {"output": options.output, "arms": len(model.arms), "events": model.events}
+    summary = {"output": options.output, "arms": len(model.arm_names), "events": model.events}
     if options.json:
         effects = report.contrasts.of_items()
         summary["effects"] = effects.to_json() if effects else []

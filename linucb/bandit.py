@@ -199,6 +199,10 @@ class Bandit:
         return self._state.online.settings
 
     @property
+    def catalogue_file(self) -> "CatalogueFile | None":
+        return self._catalogue
+
+    @property
     def model_version(self) -> int:
         """How many events the model has learned."""
         with self._lock:

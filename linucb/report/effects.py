@@ -85,12 +85,12 @@ class Effects:
         columns = encoder.fitted.columns if encoder.fitted else ()
         if cross:
             self._usual, self._axes = _varied(columns, lambda crowd: _pooled(map(cross.hash_visitor, crowd)))
-        elif encoder.fitted:
-            self._usual, self._axes = _varied(
+        else:
+            self._usual, self._axes = _from_ledgers(model)
+        if encoder.fitted and not cross:
+            _, self._axes = _varied(
                 columns, lambda crowd: np.mean([encode_record(encoder, one) for one in crowd], axis=0)
             )
-        else:
-            self._usual, self._axes = _of_named_terms(model)
 
     @cached_property
     def arms(self) -> dict[str, Profile]:
@@ -292,8 +292,8 @@ def _pooled(hashed: Iterator[bytes]) -> bytes:
     return each[0][:1].tobytes() + pooled.tobytes()
 
 
-def _of_named_terms(model: Model) -> tuple[Floats | None, list[_Axis]]:
-    """The ledgers know the average context only by its product with something constant."""
+def _from_ledgers(model: Model) -> tuple[Floats | None, list[_Axis]]:
+    """The average context, known only by its product with a constant, and the axes of named terms."""
     encoder = model.settings.encoder
     one_hot = [places for term, places in encoder.placed if term.one_hot and term.size]
     constant = slice(encoder.own - 1, encoder.own) if encoder.intercept else next(iter(one_hot), slice(0))

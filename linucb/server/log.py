@@ -91,9 +91,16 @@ class FileLog:
         return self._recent.find(event_id, self._read)
 
     def is_repeated(self, event_id: str) -> bool:
+        return len(self._places(event_id)) > 1
+
+    def lacks(self, event_id: str) -> bool:
+        """Whether no recent decision has this id, in any case that the join would take for it."""
+        return not any(map(self._places, (event_id, event_id.lower(), event_id.upper())))
+
+    def _places(self, event_id: str) -> list[_Place]:
         places: list[_Place] = []
         self._recent.find(event_id, lambda _, place: places.append(place))
-        return len(places) > 1
+        return places
 
     def _read(self, event_id: str, place: _Place) -> bytes | None:
         """From the file as it is now, so what has been erased from it is not found."""

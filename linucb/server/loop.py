@@ -61,6 +61,10 @@ def _shown(decision: dict[str, Any]) -> list[str]:
     return [slot["arm"] for slot in page] if is_page(page) else [decision["arm"]]
 
 
+def _shortened(arm: str) -> str:
+    return arm if len(arm) <= 200 else f"{arm[:100]}…{arm[-100:]}"
+
+
 def _open_log(config: Config) -> Log:
     if isinstance(config.log, Path):
         return FileLog(config.log, config.recent_ids, config.keep_logs)
@@ -79,6 +83,8 @@ class Loop:
         self.traffic = Traffic()
         self.learned_until = NO_TIME  # the time of the model's newest event
         self._arms = deque[str](maxlen=_RECENT_ARMS)
+        self._chosen: dict[str, list[str]] = {}  # by event id, the arms of the decisions that are being made
+        self._catalogue = "", ""  # the version in use, and what is wrong with the file
         self._checks = Checks(self.bandit.settings, config)
         self._waiting: list[tuple[bytes, Answer]] = []
         self._tasks: set[asyncio.Task[None]] = set()  # the event loop holds them only weakly
@@ -86,12 +92,14 @@ class Loop:
     def follow_model(self) -> None:
         if self.bandit.reload():
             self._checks = Checks(self.bandit.settings, self.config)
+        if file := self.bandit.catalogue_file:
+            self._catalogue = file.current().version, file.problem or ""
 
     def report(self) -> WorkerReport:
         """A copy, which another thread may take."""
         traffic = Traffic()
         traffic.add(self.traffic)
-        return WorkerReport(traffic, Counter(self._arms.copy()), self.log.problem)
+        return WorkerReport(traffic, Counter(self._arms.copy()), self.log.problem, *self._catalogue)
 
     def decide(self, body: bytes) -> Answer:
         """Requests that arrive in one turn of the event loop are answered together, with one write."""
@@ -105,6 +113,7 @@ class Loop:
     async def _answer_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []
         made: list[_Made] = []
+        self._chosen = chosen = dict[str, list[str]]()
         for body, answer in waiting:
             try:
                 asked = decode(body)
@@ -112,22 +121,23 @@ class Loop:
             except Exception as error:
                 _fail(answer, error)
         if made:
-            await self._store(made)
+            await self._store(made, chosen)
 
-    async def _store(self, made: list[_Made]) -> None:
+    async def _store(self, made: list[_Made], chosen: dict[str, list[str]]) -> None:
         entries = [entry for _, _, own in made for entry in own]
         try:
             lines = await self.log.add_decisions(entries, partial(self._settle, entries, made[0][1]))
         except Exception as error:
             if isinstance(error, BadRecord) and len(made) > 1:  # one caller's fault must not refuse the rest
-                await asyncio.gather(*(self._store([one]) for one in made))
+                await asyncio.gather(*(self._store([one], chosen) for one in made))
             else:
                 for answer, _, _ in made:
                     _fail(answer, error)
             return
-        new = sum([entry[1] is line for entry, line in zip(entries, lines, strict=True)])
-        self.traffic.records["decisions"] += new
-        self.traffic.records["retries"] += len(lines) - new
+        new = [entry[0] for entry, line in zip(entries, lines, strict=True) if entry[1] is line]
+        self.traffic.records["decisions"] += len(new)
+        self.traffic.records["retries"] += len(lines) - len(new)
+        self._arms.extend([_shortened(arm) for event_id in new for arm in chosen[event_id]])
         end = 0
         for answer, many, own in made:
             start, end = end, end + len(own)
@@ -157,9 +167,9 @@ class Loop:
             if time < now() - self.config.wait - self.config.grace // 2:
                 self._check_is_retry(as_text(checks.reader.field(record, "event_id"), "event_id"))
         decision = self.bandit.choose(request, top_k=self.config.top_k, timestamp=timestamp)
-        self._arms.append(decision.arm[:100])
+        arms = self._chosen[decision.event_id] = [decision.arm]
         if more := decision.more:
-            self._arms.extend([slot["arm"][:100] for slot in more.get("slots", ())[1:]])
+            arms.extend([slot["arm"] for slot in more.get("slots", ())[1:]])
             if more.get("control_by", "") is None:
                 self.traffic.records["keyless"] += 1
         return decision.event_id, decision.to_line()
@@ -174,7 +184,10 @@ class Loop:
             )
 
     async def reward(self, body: bytes) -> tuple[int, bytes]:
-        return await self._accept(_entries(decode(body), self._reward), "rewards")
+        answer = await self._accept(entries := _entries(decode(body), self._reward), "rewards")
+        if isinstance(self.log, FileLog):  # on topics, another server may have made the decision
+            self.traffic.records["strays"] += sum([self.log.lacks(event_id) for event_id, _ in entries])
+        return answer
 
     async def impression(self, body: bytes) -> tuple[int, bytes]:
         return await self._accept(_entries(decode(body), self._impression), "impressions")

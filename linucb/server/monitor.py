@@ -191,9 +191,8 @@ class Monitor:
         facts["model's age"] = rough_duration(self.model_age)
         with self._lock:
             lately = self._recent.counts()
-            examples = {r: text for report in self._workers.values() for r, text in report.examples.items()}
         refusals = [
-            Refused(reason, lately[REFUSED + reason], total, examples.get(reason, ""))
+            Refused(reason, lately[REFUSED + reason], total, traffic.examples.get(reason, ""))
             for reason, total in traffic.refusals.most_common()
         ]
         wait = rough_duration((self.config.wait + self.config.grace) / SECOND)
@@ -201,7 +200,7 @@ class Monitor:
         with self._drawing:
             started, report = time.monotonic(), self._report
             if report is None or started >= self._report_until:
-                catalogue = self._catalogue(report and report.catalogue)
+                catalogue = self._catalogue(report.catalogue if report else None)
                 if report is None or report.model is not self.model or report.catalogue is not catalogue:
                     name = self.config.name or os.path.basename(self.config.model)
                     self._report = report = Report(name, self.model, catalogue)

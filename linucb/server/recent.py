@@ -8,7 +8,7 @@ from linucb.server.reports import LearnerReport
 
 WINDOW = 120.0  # seconds
 _LONGEST_WINDOW = 900.0  # where there is too little traffic to tell sooner
-_MARK_SECONDS = 5.0
+_MARK_SECONDS = 10.0
 _ENOUGH = 20
 _LEAST_MATCHED, _MOST_STRAYS, _MOST_REFUSED = 0.8, 0.05, 0.01
 _REMEMBERED_IDS = 2**20
@@ -71,11 +71,11 @@ class Recent:
         if sum(settled.values()) >= _ENOUGH and rate < _LEAST_MATCHED:
             cause = _CAUSES[max(_CAUSES, key=settled.__getitem__)]
             yield f"only {rate:.0%} of the latest rewards have joined a decision: {cause}"
-        if cause := Tally(self.counts("rewards_slot_top", "rewards_slot_lower")).miscounted_slots() or "":
-            yield f"{cause.partition('; ')[0]}; have the caller count slots from 0"
+        if slots := Tally(self.counts("rewards_slot_top", "rewards_slot_lower")).miscounted_slots():
+            yield f"{slots.partition('; ')[0]}; have the caller count slots from 0"
         counts = self.counts()
         if count := counts["rewards_other_arm"]:
-            yield f"{count:,} rewards named another arm than their decision's, and were set aside; see --slots"
+            yield f"{count:,} rewards named another arm than their decision's, and were set aside"
         for reason, count in LearnerReport(counts, 0, 0).rejected.items():
             if reason not in EXPECTED_REASONS:
                 yield f"the learner has lately rejected {count:,} of the log's records as {reason}"

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,10 +20,15 @@ class Traffic:
     seconds: Counter[str] = field(default_factory=Counter)  # by route
     records: Counter[str] = field(default_factory=Counter)  # decisions, retries, rewards, strays, keyless
     refusals: Counter[str] = field(default_factory=Counter)  # by reason
+    examples: dict[str, str] = field(default_factory=dict)  # the latest refusal's message, by reason
 
     def count(self, route: str, status: int, seconds: float) -> None:
         self.answers[route, status, bisect_left(BUCKETS, seconds)] += 1
         self.seconds[route] += seconds  # type: ignore[assignment]
+
+    def refuse(self, reason: str, message: str) -> None:
+        self.refusals[reason] += 1
+        self.examples[reason] = message[:300]
 
     def add(self, other: "Traffic") -> None:
         for name, counts in vars(other).items():
@@ -35,7 +39,6 @@ class WorkerReport(NamedTuple):
     traffic: Traffic
     arms: Counter[str]  # in its latest decisions
     log_problem: str
-    examples: Mapping[str, str] = {}  # the latest refusal's message, by reason
     catalogue_version: str = ""
     catalogue_problem: str = ""
 

@@ -155,6 +155,7 @@ class LiftOptions(WholeLogOptions):
 class ReportOptions(LiftOptions):
     model: str = argument("the model file", "MODEL")
     output: str = option("the page to write", "FILE.html", default=REQUIRED)
+    catalogue: str | None = option("a table of the items to show by name", "FILE")
     log: list[str] = more_inputs(
         "decisions with a group, to show the lift",
         metavar="LOG",

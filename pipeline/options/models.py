@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from linucb.errors import UsageError
-from linucb.io.options import ridge_or_auto
-from linucb.options import REQUIRED, argument, option, switch
+from linucb.io.options import Reading, ridge_or_auto
+from linucb.options import REQUIRED, argument, option, part, switch
 from pipeline.options.base import JoinOptions, Options, more_inputs
 
 
 @dataclass(frozen=True, kw_only=True)
 class InspectOptions(Options):
     model: str = argument("the model file", "MODEL")
+    catalogue: str | None = option("a table of the items to show by name", "FILE")
+    reading: Reading = part(Reading, "arm_column")
 
 
 @dataclass(frozen=True, kw_only=True)

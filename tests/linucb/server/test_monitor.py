@@ -19,6 +19,8 @@ from tests.serving import monitor
         ({"rewards_joined": 10, "rewards_late": 30}, ["only 25%", "--reward-wait"]),
         ({"rewards_joined": 10, "rewards_unmatched": 90}, ["only 10%", "event_id"]),
         ({"reason:late_decision": 2}, ["rejected 2", "late_decision"]),
+        ({"rewards_other_arm": 3}, ["3 rewards", "set aside"]),
+        ({"rewards_slot_lower": 30, "rewards_slot_past": 9}, ["caller count slots from 0"]),
     ],
 )
 def test_a_join_that_goes_badly_is_told_of(tmp_path, counts, words):
@@ -26,6 +28,38 @@ def test_a_join_that_goes_badly_is_told_of(tmp_path, counts, words):
     loop.hear_learner(LearnerReport(Counter(counts), 0, 0))
     warnings = list(loop.warnings())
     assert len(warnings) == bool(words) and all(word in warnings[0] for word in words)
+
+
+def test_stray_rewards_are_told_of_at_once_after_a_healthy_hour_and_then_no_more(tmp_path):
+    loop, records, warned = monitor(tmp_path), Counter(), []
+    for second in range(0, 5400, 5):
+        records.update(decisions=50, rewards=255 if second == 3600 else 5, strays=250 * (second == 3600))
+        loop.hear_worker(0, WorkerReport(Traffic(records=records.copy()), Counter(), ""))
+        # The join gives up on them 20 minutes later, when they are no news.
+        settled = Counter(rewards_joined=second, rewards_unmatched=250 * (second >= 4800))
+        loop.hear_learner(LearnerReport(settled, 0, 0))
+        if warnings := loop.warnings(second):
+            warned.append(second)
+            assert len(warnings) == 1 and "250 of the last" in warnings[0]
+    assert warned[0] == 3600 and 3660 <= warned[-1] <= 3720
+
+
+def test_a_quiet_shops_strays_add_up_to_a_warning(tmp_path):
+    loop = monitor(tmp_path)
+    for count in range(1, 21):
+        loop.hear_worker(
+            0, WorkerReport(Traffic(records=Counter(rewards=count, strays=count)), Counter(), "")
+        )
+        assert bool(loop.warnings(30 * count)) == (count == 20)
+
+
+def test_the_page_outlives_a_restart_and_the_metrics_start_again(tmp_path):
+    monitor(tmp_path).hear_worker(0, report_of("aaab"))
+    loop = monitor(tmp_path)
+    loop.hear_learner(LearnerReport(Counter(not_shown=7), 0, 0))
+    page = loop.page().decode()
+    assert "<dt>decisions</dt><dd>4<" in page and "<td>a<td>75.0%" in page and not loop.traffic.records
+    assert "<dt>never shown</dt><dd>7<" in page
 
 
 def report_of(arms, problem=""):

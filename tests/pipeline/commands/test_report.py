@@ -1,14 +1,18 @@
-"""`linucb report`, opened in a real browser."""
+"""`linucb report` and a server's pages, opened in a real browser."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from linucb import Bandit
 from linucb.evaluation.uncertainty import fit
 from linucb.io.store import ModelStore
+from linucb.report.page import loops_page
+from linucb.server.reports import Traffic, WorkerReport
+from tests.serving import PATIENCE, QUICK, Server, monitor
 from tests.support import attempt, explicit_ridge, linucb, random_events, write_jsonl
 
 MARKUP = [
@@ -23,9 +27,9 @@ def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        # It may resolve no name, so it reaches nothing but the page's own file.
+        # It may resolve no name, so it reaches nothing but the page's own file or server.
         yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
 
 
@@ -135,6 +139,95 @@ def test_hybrid_forgetting_and_empty_models_have_a_page(opened, tmp_path):
     bandit.learn("a", [1, 0], 1, shared_context=[1])
     bandit.save(model)
     assert opened(model).locator("#shared td").all_inner_texts()[:2] == ["shared_context[0]", "0.3333"]
+
+
+@pytest.fixture
+def phone(browser):
+    page, errors = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.set_default_timeout(1000 * PATIENCE)
+    expect.set_options(timeout=1000 * PATIENCE)
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390 and errors == []
+    page.close()
+
+
+@pytest.mark.slow
+def test_one_of_several_loops_moves_its_numbers_and_not_its_reader(phone, tmp_path):
+    """The browser is given the supervisor's pages directly."""
+    bandit, names = Bandit(1), ["帽子\u3000赤", "x" * 150 + "1", "x" * 150 + "2", *map(str, range(30))]
+    bandit.learn_many(names, [[1]] * 33, [1] * 33)
+    bandit.retire("7")
+    loop, status = monitor(tmp_path, bandit), [200]
+    row = {"status": "ok", "problem": "", "decisions": 0, "events": 33}
+    rows = [row | {"name": name, "href": f"/v1/loops/{name}/"} for name in ("banner", MARKUP[0])]
+    rows[1] |= {"status": "down", "problem": MARKUP[1]}
+    phone.route("**/", lambda route: route.fulfill(body=loops_page(rows), content_type="text/html"))
+    phone.route(
+        "**/v1/loops/banner/",
+        lambda route: route.fulfill(status=status[0], body=loop.page(), content_type="text/html"),
+    )
+    phone.goto("http://127.0.0.1/")
+    assert phone.locator("a").all_inner_texts() == ["banner", MARKUP[0]] and not phone.locator("img").count()
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 390
+    phone.click("text=banner")
+    expect(phone.locator(".gone")).to_have_text("7")
+    phone.click("[data-key='arm 20'] summary")
+    place = (
+        "[document.activeElement.parentNode.dataset.key, document.activeElement.getBoundingClientRect().top]"
+    )
+    key, top = phone.evaluate(place)
+
+    bandit.learn("20", [1], 1)
+    bandit.save(loop.config.model)
+    loop.open_model()
+    loop.hear_worker(0, WorkerReport(Traffic(records=Counter(decisions=3)), Counter(names[:3]), ""))
+    expect(phone.locator("[data-key='arm 20'][open]")).to_have_attribute("data-count", "2")
+    assert phone.evaluate(place) == [key, pytest.approx(top, abs=2)]
+    assert phone.locator("#shares td:first-child").all_text_contents() == names[:3]
+    phone.screenshot(path=tmp_path / "loop.png", full_page=True)
+
+    status[0] = 401
+    expect(phone.locator("#stale")).to_contain_text("refuses this key")
+    expect(phone.locator("#stale")).to_be_in_viewport()
+    status[0] = 200
+    expect(phone.locator("#stale")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_a_catalogues_page_from_empty_through_its_faults(phone, tmp_path):
+    catalogue = tmp_path / "items.csv"
+    items = "arm,kind,price\n" + "".join(
+        f"item{i},{'hat' if i % 2 else 'shoe'},{10 + i}\n" for i in range(20)
+    )
+    catalogue.write_text(items)
+    with Server(tmp_path, "--catalogue", catalogue, "--slots", 2, "--workers", 1, *QUICK) as server:
+        phone.goto(server.url)
+        command, body, _ = phone.inner_text("#first pre").split("'")
+        assert command == f"curl {server.url}/v1/decisions -d "
+        assert server("/v1/decisions", body.encode()).status == 200
+        requests = [{"event_id": str(i), "device": ("ios", "web")[i % 2]} for i in range(200)]
+        for _ in range(2):
+            decisions = server("/v1/decisions", requests).body
+        server("/v1/rewards", [{"event_id": d["event_id"], "slot": 0, "reward": 1} for d in decisions[::2]])
+        assert server("/v1/decisions", [{}, {"timestamp": "soon"}]).status == 422
+        server("/v1/rewards", [{"event_id": f"stray{i}", "slot": 0, "reward": 1} for i in range(50)])
+        catalogue.write_text(items + "novelty,hat,12\n")
+        for part, text in {
+            "#health": "50 of the last 150 rewards name no decision",
+            "#shares": "latest 402 arms",
+            "#refusals": "1 since the start",
+            "#new": "novelty",
+            "#most-shown": "item",
+            "#best": "item",
+            "#positions": "slot 1",
+        }.items():
+            expect(phone.locator(part)).to_contain_text(text)
+        catalogue.write_text("arm,kind,price\n")
+        expect(phone.locator("#health")).to_contain_text("last good catalogue")
+        assert not {"*", "#"} & set(phone.inner_text("body"))
+        phone.screenshot(path=tmp_path / "catalogue.png", full_page=True)
+    expect(phone.locator("#stale")).to_contain_text("does not answer")
 
 
 def test_intervals_and_ellipses_hold_the_true_coefficients(tmp_path):

@@ -103,7 +103,7 @@ class App:
             refusal = error if isinstance(error, Refusal) else Refusal.of(error)
             status, headers = refusal.status, refusal.headers
             answer = orjson.dumps(refusal.fields, option=orjson.OPT_APPEND_NEWLINE)
-            loop.traffic.refusals[refusal.fields["reason"]] += 1
+            loop.traffic.refuse(refusal.fields["reason"], refusal.fields["message"])
         except Exception:  # a bug, which the HTTP server logs and answers
             loop.traffic.count(route, 500, perf_counter() - started)
             raise

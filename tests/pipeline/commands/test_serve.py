@@ -78,6 +78,7 @@ def test_the_model_is_the_ridge_solution_of_the_log_which_train_and_evaluate_tak
 @pytest.mark.slow
 def test_the_model_is_described_as_inspect_does(shop):
     expected = linucb("inspect", shop.model)
+    del expected["effects"]
     for arm in expected["arms"].values():
         del arm["a_inv"]
     assert shop("/v1/model").body == expected

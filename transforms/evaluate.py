@@ -1,6 +1,6 @@
 """Judging a policy on a log: score each event, join its reward if need be, and sum."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from linucb.data.tally import Tally
 from linucb.data.times import NO_TIME, format_time
 from linucb.evaluation.evidence import Evidence
 from linucb.evaluation.target import Target
-from linucb.evaluation.verdict import compare, judge
+from linucb.evaluation.verdict import conclude
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, logged_version
 from linucb.model.model import Model
@@ -30,6 +30,7 @@ class Judged(NamedTuple):
     policy: Policy
     catalogue: CatalogueFile | None = None  # for the events that name no version of their own
     baseline: "Judged | None" = None  # to compare it with; the log's blocks are then those of `PairedKind`
+    propensities: str | None = None  # what the log says of its pages', as `Target` takes it
 
     def both(self) -> list["Judged"]:
         return [self, self.baseline] if self.baseline else [self]
@@ -65,13 +66,21 @@ class EvaluatePolicy(Stage):
     """Estimates and a verdict from a `ScoredLog`'s events, once they have rewards. Gives `Evaluated`.
 
     `evidence` is that log's. `clip` caps the importance weights, and `slots` is how many of a page's count.
+    `costs` are the metrics of which less is better.
     """
 
     def __init__(
-        self, judged: Judged, evidence: PCollection, *, clip: float | None = None, slots: int | None = None
+        self,
+        judged: Judged,
+        evidence: PCollection,
+        *,
+        clip: float | None = None,
+        slots: int | None = None,
+        costs: Collection[str] = (),
     ) -> None:
         super().__init__()
         self._judged, self._evidence, self._weigh = judged, evidence, _Weigh(judged, clip, slots)
+        self._judge = _Judge(judged, costs)
 
     def expand(self, events: PCollection) -> Evaluated:
         snapshots = self._judged.side_inputs()
@@ -80,7 +89,7 @@ class EvaluatePolicy(Stage):
             (weighed, self._evidence)
             | "All evidence" >> beam.Flatten()
             | "Sum" >> beam.CombineGlobally(Evidence.merged)
-            | "Judge" >> reporting(beam.ParDo(_Judge(self._judged), *snapshots))
+            | "Judge" >> reporting(beam.ParDo(self._judge, *snapshots))
         )
         return Evaluated(judged.main, judged.tally)
 
@@ -100,6 +109,7 @@ class _WithTargets(beam.DoFn):
                 one.policy,
                 min((known.since for known in one.inputs), default=NO_TIME),
                 name,
+                one.propensities,
             )
             for one, arms, name in zip(self.models, snapshots, ("model", "baseline"), strict=False)
         ]
@@ -138,17 +148,19 @@ class _Weigh(_WithTargets):
             events = events.take(events.slots < self._slots)
         if len(events):
             target, *others = self.targets(snapshots)
-            yield (
-                target.compare(others[0], events, self._clip) if others else target.weigh(events, self._clip)
-            )
+            yield target.weigh(events, self._clip, *others)
 
 
 class _Judge(_WithTargets):
+    def __init__(self, judged: Judged, costs: Collection[str]) -> None:
+        super().__init__(judged)
+        self._costs = costs
+
     def process(self, evidence: Any, *snapshots: Any) -> Iterator[Any]:
         yield from report({"evaluated": evidence.events})
         if evidence.sums is None:
             return
-        targets, overlaps, results = self.targets(snapshots), [], []
+        targets, overlaps = self.targets(snapshots), []
         for target, own in zip(targets, (evidence, evidence.baseline), strict=False):
             overlap, newest = target.memory.overlap(own), target.model.newest
             if own.backdated and not overlap.certain:
@@ -159,8 +171,4 @@ class _Judge(_WithTargets):
                 )
                 yield beam.pvalue.TaggedOutput(TALLY, Tally(warnings=[warning]))
             overlaps.append(overlap)
-            results.append(judge(own, overlap, newest).to_json())
-        if evidence.baseline:
-            newest = max(target.model.newest for target in targets)
-            results[0] |= compare(evidence, overlaps, newest) | {"baseline": results[1]}
-        yield results[0]
+        yield conclude(evidence, overlaps, [target.model.newest for target in targets], self._costs)

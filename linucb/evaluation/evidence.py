@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,6 +33,10 @@ class Evidence:
     # Where a second model is judged on the same events:
     baseline: Self | None = None
     paired: Sums | None = None  # with the baseline's chances in place of the unlearned ones
+    # Where decisions have groups, the same with only the control group's as evidence of the policy:
+    control: Self | None = None
+    decisions: Counter[tuple[bool, bool]] = field(default_factory=Counter)  # by (in control, propensity 1)
+    additive: int = 0  # events that are weighed by their marginal chances
 
     @classmethod
     def merged(cls, parts: Iterable[Self]) -> Self:
@@ -41,6 +45,10 @@ class Evidence:
             total.sums, total.paired = _merged(total.sums, part.sums), _merged(total.paired, part.paired)
             if part.baseline:
                 total.baseline = cls.merged([total.baseline or cls(), part.baseline])
+            if part.control:
+                total.control = cls.merged([total.control or cls(), part.control])
+            total.decisions.update(part.decisions)
+            total.additive += part.additive
             total.events += part.events
             total.learned += part.learned
             total.backdated += part.backdated
@@ -51,6 +59,25 @@ class Evidence:
                     into[arm] = into.get(arm, 0.0) + amount
             check_arm_count(max(len(total.tried), len(total.wanted)))
         return total
+
+    @property
+    def needs_control(self) -> bool:
+        """Whether most of a control group's decisions were drawn, and most of the others were not."""
+        count = self.decisions
+        drawn, greedy = count[True, False] > count[True, True], count[False, True] > count[False, False]
+        return drawn and greedy and bool(self.control and self.control.sums)
+
+    def by_control(self, control: Self) -> Self:
+        baseline = self.baseline and control.baseline and self.baseline.by_control(control.baseline)
+        return replace(self, sums=control.sums, paired=control.paired, tried=control.tried, baseline=baseline)
+
+    def of_metric(self, name: str) -> Self:
+        return replace(
+            self,
+            sums=self.sums and self.sums.of_metric(name),
+            paired=self.paired and self.paired.of_metric(name),
+            baseline=self.baseline and self.baseline.of_metric(name),
+        )
 
     def untried(self) -> dict[str, float]:
         """The arms that the log never shows, with their shares of the policy's choices, largest first."""

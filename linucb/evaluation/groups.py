@@ -1,7 +1,8 @@
 """All that the lift needs to know of an experiment's two groups, in a form that merges and is bounded."""
 
+from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from linucb.data import packing
 from linucb.data.arrays import Bools, Floats, Ints
+from linucb.data.events import MAX_METRICS
 from linucb.evaluation.intervals import Moments
 
 CONTROL, TREATMENT = "control", "treatment"
@@ -60,6 +62,10 @@ class Group:
             self.singles + other.singles,
         )
 
+    def unrewarded(self) -> Self:
+        weights = np.diag([0.0, 1.0])
+        return replace(self, buckets=weights @ self.buckets, singles=self.singles.mapped(weights))
+
     @property
     def moments(self) -> Moments:
         return self.singles + Moments.of(self.buckets)
@@ -79,6 +85,9 @@ class GroupSums:
     # The decisions with the largest rewards, which the groups, extremes and powers lack until it is known
     # whether to cap them. Each is a reward, a weight, a key and whether it is in the control group.
     held: Floats = field(default_factory=lambda: np.empty((0, 4)))
+    # The same with each metric in place of the reward, and without who was assigned:
+    metrics: Mapping[str, Self] = field(default_factory=dict)
+    costs: frozenset[str] = frozenset()  # the metrics of which less is better
 
     @classmethod
     def of(
@@ -88,6 +97,7 @@ class GroupSums:
         shares: Floats,
         keys: Ints,
         weights: Floats | None = None,
+        metrics: Mapping[str, Floats] | None = None,
     ) -> Self:
         """For decisions with their final rewards; a page is one decision, with its total reward.
 
@@ -103,8 +113,24 @@ class GroupSums:
             values, counts = np.unique(shares[(keys == 0) & (in_control == side)], return_counts=True)
             unnamed.update({(s, side): n for s, n in zip(values.tolist(), counts.tolist(), strict=True)})
         sample = _least(np.column_stack([keys, shares, in_control])[keys > 0])
-        held = np.column_stack([rewards, weights, keys, in_control])
-        return cls(unnamed=unnamed, sample=sample, held=held)._holding(_HELD_BACK)
+        rest = weights, keys, in_control
+        whole = cls._of_rows(rewards, *rest)
+        by_metric = {name: cls._of_rows(values, *rest) for name, values in (metrics or {}).items()}
+        return replace(whole, unnamed=unnamed, sample=sample, metrics=by_metric)
+
+    @classmethod
+    def _of_rows(cls, *columns: Floats | Ints | Bools) -> Self:
+        return cls(held=np.column_stack(columns))._holding(_HELD_BACK)
+
+    def of_metric(self, name: str) -> Self:
+        return replace(self._metric(name), unnamed=self.unnamed, sample=self.sample)
+
+    def _metric(self, name: str) -> Self:
+        """One that these decisions never had is 0 for each."""
+        if name in self.metrics:
+            return self.metrics[name]
+        control, treatment = self.control.unrewarded(), self.treatment.unrewarded()
+        return type(self)(control, treatment, self.extremes and (0.0, 0.0), held=self.held * [0, 1, 1, 1])
 
     def _holding(self, count: int) -> Self:
         """With all that is held added to the groups, but for that many."""
@@ -147,6 +173,7 @@ class GroupSums:
 
     def __add__(self, other: Self) -> Self:
         extremes = (*self.extremes, *other.extremes)
+        names = [*{**self.metrics, **other.metrics}][:MAX_METRICS]
         return type(self)(
             self.control + other.control,
             self.treatment + other.treatment,
@@ -155,6 +182,8 @@ class GroupSums:
             self.unnamed + other.unnamed,
             _least(np.vstack([self.sample, other.sample])),
             np.vstack([self.held, other.held]),
+            {name: self._metric(name) + other._metric(name) for name in names},
+            self.costs.difference(other.metrics) | other.costs,
         )._holding(_HELD_BACK)
 
     @property
@@ -173,6 +202,8 @@ class GroupSums:
                 "groups": [(group.decisions, group.heaviest) for group in groups],
                 "extremes": self.extremes,
                 "unnamed": [(*assigned, count) for assigned, count in self.unnamed.items()],
+                "metrics": {name: b64encode(own.to_bytes()).decode() for name, own in self.metrics.items()},
+                "costs": sorted(self.costs),
             },
             powers=self.powers,
             sample=self.sample,
@@ -190,7 +221,9 @@ class GroupSums:
         )
         unnamed = Counter({(share, side): count for share, side, count in stored["unnamed"]})
         sums = cls(control, treatment, tuple(stored["extremes"]), stored["powers"], unnamed, stored["sample"])
-        return replace(sums, held=stored.get("held", sums.held))
+        metrics = {name: cls.from_bytes(b64decode(text)) for name, text in stored.get("metrics", {}).items()}
+        costs = frozenset(stored.get("costs", ()))
+        return replace(sums, held=stored.get("held", sums.held), metrics=metrics, costs=costs)
 
 
 _MOMENTS = "first", "second", "third"

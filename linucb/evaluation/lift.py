@@ -9,7 +9,7 @@ A visitor who returns only makes successive looks more alike, and so a crossing 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from scipy.special import betaln, ndtr
 
 from linucb.evaluation.groups import CONTROL, TREATMENT, Group, GroupSums
 from linucb.evaluation.intervals import Estimate, ratio_interval
-from linucb.evaluation.verdict import BETTER, CANNOT_TELL, side
+from linucb.evaluation.verdict import BETTER, CANNOT_TELL, as_cost, losses, side
 
 MIN_VISITORS = 30  # in each group
 _FALSE_VERDICT = 0.05
@@ -53,12 +53,24 @@ class Lift:
     verdict: str
     reason: str
     warnings: list[str]
+    metrics: dict[str, "Lift"] = field(default_factory=dict)  # with each in place of the reward
 
     def to_json(self) -> dict[str, Any]:
-        return {name: v._asdict() if isinstance(v, tuple) else v for name, v in vars(self).items()}  # type: ignore[attr-defined]
+        found = {name: v._asdict() if hasattr(v, "_asdict") else v for name, v in vars(self).items()}
+        return found | {"metrics": {name: own.to_json() for name, own in self.metrics.items()}}
 
 
 def lift(sums: GroupSums) -> Lift:
+    found, metrics = _lift(sums), {}
+    for name in sorted(sums.metrics):
+        own = _lift(sums.of_metric(name))
+        own = replace(own, warnings=[warning for warning in own.warnings if warning not in found.warnings])
+        metrics[name] = replace(own, **as_cost(own.verdict, own.reason)) if name in sums.costs else own
+    lost = losses({name: (own.verdict, own.reason) for name, own in metrics.items()})
+    return replace(found, reason=found.reason + (lost if found.verdict == BETTER else ""), metrics=metrics)
+
+
+def _lift(sums: GroupSums) -> Lift:
     sums, capped, cap = sums.capped()
     assigned, crossings = _assigned(sums), list(_crossings(sums))
     unit = "visitors" if len(sums.sample) else "decisions"

@@ -1,12 +1,14 @@
 """All that the estimators need to know of a log, in a form that merges and does not grow."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from linucb.data.arrays import Floats, Ints
+from linucb.data.events import MAX_METRICS
 from linucb.evaluation.groups import BUCKETS
 from linucb.evaluation.intervals import Moments
 
@@ -73,6 +75,7 @@ class Sums:
     heaviest_unclipped: float
     clipped: int  # events
     by_slot: Floats  # (slots, 4): the events, and the sums of event weights, of weights and of their squares
+    metrics: Mapping[str, Self] = field(default_factory=dict)  # the same, with each in place of the reward
 
     @classmethod
     def of(
@@ -149,6 +152,16 @@ class Sums:
     def total(self, term: Floats) -> float:
         return float(term @ self.moments.first)
 
+    def of_metric(self, name: str) -> Self:
+        """One that these events never had is 0 for each."""
+        if name in self.metrics:
+            return self.metrics[name]
+        kept, zero = np.diag(ONE + WEIGHT + UNCLIPPED + UNLEARNED), Span(0.0, 0.0)
+        buckets = None if self.buckets is None else kept @ self.buckets
+        return replace(
+            self, singles=self.singles.mapped(kept), buckets=buckets, rewards=zero, means=zero, metrics={}
+        )
+
     def merge(self, other: Self) -> Self:
         """The sums of both sets of events. Commutative and associative, up to rounding."""
         unit, rewards = max(self.unit, other.unit), self.rewards.including(other.rewards)
@@ -161,6 +174,7 @@ class Sums:
         by_slot = np.zeros((max(len(self.by_slot), len(other.by_slot)), 4))
         for part in (self, other):
             by_slot[: len(part.by_slot)] += part.by_slot * (part.unit / unit) ** np.array([0, 1, 1, 2])
+        names = sorted({*self.metrics, *other.metrics})[:MAX_METRICS]
         return type(self)(
             singles[0] + singles[1],
             buckets,
@@ -172,4 +186,5 @@ class Sums:
             max(part.heaviest_unclipped * (part.unit / unit) for part in (self, other)),
             self.clipped + other.clipped,
             by_slot,
+            {name: self.of_metric(name).merge(other.of_metric(name)) for name in names},
         )

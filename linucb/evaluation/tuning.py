@@ -82,10 +82,13 @@ class Tuner:
         self._rewards, self._weights = rewards[later], log.events.weights[later]
         self._pages = log.tops[later].cumsum() - 1
         self._half_lives = _half_lives(log)
+        self._ridges = () if log.settings.encoder.fitted and log.settings.shared_only else _RIDGES
         alphas = [_round(spreads * rewards.std()) for spreads in _ALPHAS]
         self._alphas: list[Alpha] = ["auto", *sorted([1.0, *(a for a in alphas if not 0.7 < a < 1.4)])]
         fits = (
-            len({*self._half_lives, log.settings.half_life}) + len({*_RIDGES, log.settings.given_ridge}) - 1
+            len({*self._half_lives, log.settings.half_life})
+            + len({*self._ridges, log.settings.given_ridge})
+            - 1
         )
         self.steps = fits + len(self._features) + 1 + _COURSES * len(self._alphas)
 
@@ -98,7 +101,11 @@ class Tuner:
         half_life = self._search("half-life", settings.half_life, self._half_lives, _with_half_life)
         if not self._half_lives:
             half_life = half_life._replace(obstacle="not every event has a timestamp, or all have the same")
-        ridge = self._search("ridge", settings.given_ridge, _RIDGES, Settings.with_ridge)
+        ridge = self._search("ridge", settings.given_ridge, self._ridges, Settings.with_ridge)
+        if not self._ridges:
+            ridge = ridge._replace(
+                obstacle="a number would take a shared-only model's automatic encoding away"
+            )
         leave_out, fixed = self._search_features()
         gain, notices = self._reward_gain(), []
         progress("the choices")

@@ -1,7 +1,7 @@
 """Whether the policy beats the logged one, or why the log cannot tell."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,15 @@ MIN_DRAWS = 10
 MAX_UNTRIED_SHARE = 0.01
 MAX_WEIGHT_ERROR = 0.05
 _WEIGHT_CONFIDENCE = 0.999  # a sound log should hardly ever be blamed
+
+_ADDITIVE = (
+    "{:,} slots are weighed by their own chances of showing their items. That assumes that a slot's reward "
+    "depends on its own item and position alone, and not on the rest of the page"
+)
+_BY_CONTROL = (
+    "most decisions were greedy (propensity 1) and say nothing of other choices, so the policy is estimated "
+    "from the {:,} of the random control group. The logged policy is that of both groups"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,51 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         return {name: v._asdict() if isinstance(v, Estimate) else v for name, v in vars(self).items()}
+
+
+def conclude(
+    evidence: Evidence, overlaps: Sequence[Overlap], newest: Sequence[int], costs: Collection[str] = ()
+) -> dict[str, Any]:
+    """The whole result as JSON. `overlaps` and `newest` are the model's, and then any baseline's.
+
+    `costs` are the metrics of which less is better.
+    """
+    basis = [_ADDITIVE.format(evidence.additive)] if evidence.additive else []
+    if evidence.control and evidence.needs_control:
+        basis.append(_BY_CONTROL.format(evidence.decisions[True, False] + evidence.decisions[True, True]))
+        evidence = evidence.by_control(evidence.control)
+
+    def judged(own: Evidence) -> dict[str, Any]:
+        found = judge(own, overlaps[0], newest[0]).to_json()
+        if own.baseline:
+            found |= compare(own, overlaps, max(newest))
+            found["baseline"] = judge(own.baseline, overlaps[1], newest[1]).to_json()
+        return found
+
+    assert evidence.sums is not None
+    result = judged(evidence)
+    metrics = {name: judged(evidence.of_metric(name)) for name in evidence.sums.metrics}
+    for name in metrics.keys() & costs:
+        metrics[name] |= as_cost(metrics[name]["verdict"], metrics[name]["reason"])
+    if result["verdict"] == BETTER:
+        result["reason"] += losses({name: (own["verdict"], own["reason"]) for name, own in metrics.items()})
+    return result | {"metrics": metrics, "basis": basis}
+
+
+def as_cost(verdict: str, reason: str) -> dict[str, Any]:
+    """The `verdict` and `reason` for a metric with a negative weight, such as returns."""
+    if verdict == CANNOT_TELL:
+        return {}
+    return {"verdict": WORSE if verdict == BETTER else BETTER, "reason": f"{reason}, and less is better"}
+
+
+def losses(metrics: Mapping[str, tuple[str, str]]) -> str:
+    """What follows the reason for a win, given each metric's verdict and reason."""
+    return "".join(
+        f". But {name!r} is {WORSE}: {reason}"
+        for name, (verdict, reason) in metrics.items()
+        if verdict == WORSE
+    )
 
 
 def judge(evidence: Evidence, overlap: Overlap, newest: int = NO_TIME) -> Evaluation:

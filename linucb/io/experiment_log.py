@@ -1,7 +1,7 @@
 """Reading an experiment's log: each decision's group, visitor and reward, whatever model made it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -162,7 +162,8 @@ def read_groups(
     if not blocks:
         return GroupSums()
     if rewards and rules:
-        return _summed(loader.join(log, blocks, rewards, settings, rules))
+        sums = _summed(loader.join(log, blocks, rewards, settings, rules))
+        return replace(sums, costs=cost_metrics(settings, reading))
     if kind.with_ids or all(block.ids is not None for block in blocks):
         blocks = [Events.concat(blocks)]  # a page's rows may lie in two blocks
     if kind.with_ids:
@@ -171,10 +172,17 @@ def read_groups(
     return sum(map(_summed, blocks), GroupSums())
 
 
+def cost_metrics(settings: Settings, reading: Reading) -> frozenset[str]:
+    """Those with a negative weight, of which less is better."""
+    weights = (settings.rewards | reading.reward_options).get("reward_weights") or {}
+    return frozenset(name for name, weight in weights.items() if weight < 0)
+
+
 def _summed(events: Events) -> GroupSums:
-    rewards, rows = events.rewards, np.arange(len(events))
+    pages = np.arange(len(events))
     if events.slots is not None and events.ids is not None:
         pages = factorize(events.ids)[1]
-        rewards, rows = np.bincount(pages, rewards).astype(np.float64), np.unique(pages, return_index=True)[1]
+    rows, rewards = np.unique(pages, return_index=True)[1], np.bincount(pages, events.rewards).astype(float)
+    metrics = {name: np.bincount(pages, values).astype(float) for name, values in events.metrics.items()}
     control, shares, keys = (events.notes[name][rows] for name in ("control", "share", "visitor"))
-    return GroupSums.of(control > 0, rewards, shares, keys, events.weights[rows])
+    return GroupSums.of(control > 0, rewards, shares, keys, events.weights[rows], metrics)

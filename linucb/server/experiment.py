@@ -7,6 +7,7 @@ import os
 import struct
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,9 +42,18 @@ class _File(NamedTuple):
 class Experiment:
     """Each decision is counted once, when no more of its rewards can come."""
 
-    def __init__(self, folder: Path, path: Path, design: str, rules: JoinRules, grace: float) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        path: Path,
+        design: str,
+        rules: JoinRules,
+        grace: float,
+        reward_weights: Mapping[str, float] | None = None,
+    ) -> None:
         """`path` keeps the sums. Those of another `design` are dropped, with the decisions made so far."""
         self._folder, self._path, self._design, self._rules = folder, path, design, rules
+        self._reading = Reading(reward_weights=reward_weights)
         self._patience = rules.wait / SECOND + grace
         self.sums = GroupSums()
         self._first = ""  # files with earlier names are done with
@@ -106,7 +116,7 @@ class Experiment:
                 copy.writelines(_whole_lines(p.read_bytes()) for p in begun if p.stat().st_mtime >= since)
             kind = GroupKind(joining=True)
             try:
-                return read_groups(str(decisions), Reading(), Loader(), kind, str(rewards), self._rules)
+                return read_groups(str(decisions), self._reading, Loader(), kind, str(rewards), self._rules)
             except UsageError:  # none of them has a group
                 return GroupSums()
 

@@ -1,7 +1,7 @@
 """`linucb tune`: search a log for the settings to train and serve with."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,23 +12,28 @@ from linucb.evaluation.tuning import Search, Tuner, Tuning
 from linucb.evaluation.verdict import CANNOT_TELL, side
 from linucb.io.options import Training
 from linucb.options import Option, changed, texts
-from linucb.report.text import printable
 from pipeline.commands.replay import read_log
-from pipeline.display.summary import show_summary
-from pipeline.display.terminal import print_table, print_verdict, say
+from pipeline.display.parts import Part, Table, Verdict, print_result
+from pipeline.display.summary import with_notices
+from pipeline.display.terminal import say
 from pipeline.experiment import progress_bar
 from pipeline.options import options_of
 from pipeline.options.judging import TuneOptions
 
 _SPELLED: dict[str, Callable[[Any], Any]] = {
     "half_life": lambda value: value and format_duration(value),
-    "ridge": float,
+    "ridge": lambda value: value if value == "auto" else float(value),
     "leave_out": lambda value: value,
     "alpha": lambda value: value,
 }
 
 
 def run(options: TuneOptions) -> None:
+    found = result(options)
+    print_result(found, parts(found), options.json)
+
+
+def result(options: TuneOptions) -> dict[str, Any]:
     log, tally = read_log(options, with_fields=True)
     tuner = Tuner(log, options.seed)
     with progress_bar("tune", tuner.steps, "candidates") as advance:
@@ -43,25 +48,26 @@ def run(options: TuneOptions) -> None:
         say(notice)
     searches = {name: _described(name, getattr(tuning, name)) for name in _SPELLED}
     command = _train_command(replace(options, training=_training(options.training, log, tuning)))
-    if options.json:
-        summary = {name: search["chosen"] for name, search in searches.items()} | {
-            "command": command,
-            "searches": searches,
-            "reward_gain": tuning.reward_gain and tuning.reward_gain._asdict(),
-            "events": len(log),
-            "validated": tuning.validated,
-            "periods": tuning.periods,
-        }
-        show_summary(summary, replace(tally, warnings=[*tally.warnings, *notices]), as_json=True)
-        return
-    print(f"{tuning.validated:,} events in {tuning.periods} periods, each predicted from those before it\n")
-    for name, search in searches.items():
-        _show(name, search)
-    if gain := tuning.reward_gain:
-        print_verdict(side(gain), _about_choices(gain))
-        print()
-    print(f"Train with this, and give --alpha {_shown(tuning.alpha.chosen)} to `serve`, `stream` or `score`:")
-    print(f"\n  {printable(command)}")
+    summary = {name: search["chosen"] for name, search in searches.items()} | {
+        "command": command,
+        "searches": searches,
+        "reward_gain": tuning.reward_gain and tuning.reward_gain._asdict(),
+        "events": len(log),
+        "validated": tuning.validated,
+        "periods": tuning.periods,
+    }
+    return with_notices(summary, replace(tally, warnings=[*tally.warnings, *notices]))
+
+
+def parts(found: Mapping[str, Any]) -> Iterator[Part]:
+    yield f"{found['validated']:,} events in {found['periods']} periods, each predicted from those before it"
+    for name, search in found["searches"].items():
+        yield from _search_parts(name, search)
+    if found["reward_gain"]:
+        gain = Estimate(**found["reward_gain"])
+        yield Verdict(side(gain), _about_choices(gain))
+    yield f"Train with this, and give --alpha {_shown(found['alpha'])} to `serve`, `stream` or `score`:"
+    yield f"  {found['command']}"
 
 
 def _described(name: str, search: Search) -> dict[str, Any]:
@@ -105,7 +111,7 @@ def _reason(name: str, search: Search, chosen: Any, rivals: list[Any]) -> str:
     return f"{_shown(chosen)} {kept}; the log {CANNOT_TELL} it from {others}"
 
 
-def _show(name: str, search: dict[str, Any]) -> None:
+def _search_parts(name: str, search: dict[str, Any]) -> Iterator[Part]:
     label, rows = name.replace("_", " " if name == "leave_out" else "-"), []
     for candidate in search["candidates"]:
         value, score, gain, verdict = candidate.values()
@@ -113,9 +119,8 @@ def _show(name: str, search: dict[str, Any]) -> None:
         rows.append((_shown(value), score, *gains, verdict))
     if rows:
         measure = "mean reward" if name == "alpha" else "error"
-        print_table(rows, (label, measure, "gain", "95% from", "to", ""))
-    print_verdict(label, search["reason"])
-    print()
+        yield Table(rows, (label, measure, "gain", "95% from", "to", ""))
+    yield Verdict(label, search["reason"])
 
 
 def _about_choices(gain: Estimate) -> str:
@@ -134,6 +139,8 @@ def _training(given: Training, log: ChoiceLog, tuning: Tuning) -> Training:
     def kept(names: Any) -> list[str]:
         return [name for name in names if name not in dropped]
 
+    if encoder.fitted:
+        return replace(given, ignore=[*given.ignore, *dropped])
     if encoder.cross:  # beside --features, --categorical would also name fields of the visitor
         labels = [*given.categorical, *given.arm_categorical]
         fields = kept(sorted(log.fields))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.evaluation_study import DIFFERENT, ESTIMATES, NO_BETTER
+from tests.evaluation_study import DIFFERENT, ESTIMATES, NO_BETTER, Shelf
 
 
 @pytest.mark.parametrize("name", NO_BETTER)
@@ -22,3 +22,10 @@ def test_a_clear_difference_on_an_ample_log_is_found(name):
     shares = world.study(runs=60)
     assert shares[right] >= 0.9
     assert shares[wrong] == 0
+
+
+@pytest.mark.slow
+def test_random_pages_tell_twice_the_clicks_from_an_equal_policy():
+    equal, twice = (Shelf(lift=lift).study(runs=40) for lift in (1, 2))
+    assert twice["better"] >= 0.9 and equal["better"] <= 0.05
+    assert min(shares[estimate] for shares in (equal, twice) for estimate in ESTIMATES) >= 0.9

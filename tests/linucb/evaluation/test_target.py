@@ -7,7 +7,7 @@ import pytest
 
 from linucb.data.events import Events
 from linucb.data.requests import FreshIds, Requests
-from linucb.evaluation.evidence import Evidence
+from linucb.evaluation.evidence import Evidence, Overlap
 from linucb.evaluation.sums import UNLEARNED, WEIGHT
 from linucb.evaluation.target import Target
 from linucb.evaluation.verdict import judge
@@ -104,3 +104,16 @@ def test_later_events_are_under_no_suspicion():
     evidence = evidence_of(target, uniform_log(100, seed=1, start=100))
     assert target.memory.overlap(evidence) == (0, 0)
     assert evidence.sums.total(UNLEARNED) == evidence.sums.total(WEIGHT)
+
+
+def test_a_metric_is_zero_in_the_blocks_that_lack_it():
+    target = Target(trained(uniform_log(200, seed=0, start=0)), make_policy("linucb", 0.1))
+    events, later = uniform_log(600, seed=1, start=1000), np.arange(600) >= 300
+    events, spent = replace(events, rewards=events.rewards + 5), later * np.linspace(1, 2, 600)
+    parts = events.take(~later), replace(events.take(later), notes={"metric:spent": spent[later]})
+    merged = Evidence.merged(evidence_of(target, part) for part in parts).of_metric("spent")
+    found, expected = (
+        judge(own, Overlap()) for own in (merged, evidence_of(target, replace(events, rewards=spent)))
+    )
+    for name in ("logged", "ips", "snips", "difference"):
+        assert getattr(found, name) == pytest.approx(getattr(expected, name))

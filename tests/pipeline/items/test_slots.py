@@ -177,6 +177,7 @@ def test_evaluation_of_every_possible_page_gives_the_policys_exact_value(model, 
             slots = [{"arm": order[k], "propensity": 1 / (4 - k), "reward": rewards[k]} for k in range(3)]
             log.append(request | {"event_id": None, "timestamp": 1_710_000_000, "slots": slots})
     words = write_jsonl(tmp_path / "log.jsonl", log), "--model", model, "--epsilon", 0.2
+    words += "--propensities", "conditional"
     result = linucb("evaluate", *words)
     assert_close([result[name]["value"] for name in ("ips", "snips", "dr")], np.mean(truth))
     assert_close(

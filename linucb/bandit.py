@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from importlib import import_module
 from numbers import Integral
 from time import time
 from typing import TYPE_CHECKING, Any, Self
@@ -60,6 +61,8 @@ class Bandit:
     A context is a list of numbers or, for a model with named features, a mapping from column to value.
     A value that cannot be used raises `BadRecord`, a `ValueError`, and leaves the model as it was.
     """
+
+    training: Mapping[str, Any] | None = None  # the result of `linucb train`, for one that `fit` made
 
     def __init__(
         self,
@@ -140,6 +143,12 @@ class Bandit:
         bandit._open(store.load(), catalogue)
         bandit._follows |= watch is not None
         return bandit
+
+    @classmethod
+    def fit(cls, table: Any, **options: Any) -> Self:
+        """Run the Beam job of `linucb train` on a table or a path, with its options as keywords."""
+        fitted: Self = import_module("pipeline.notebook").fit(cls, table, options)
+        return fitted
 
     def _start(self, store: ModelStore | None, slots: int, **given: Any) -> None:
         self._given = given  # the policy's options; each model that is opened supplies the rest

@@ -22,6 +22,7 @@ OTHER_ARM = (
     "some rewards name another arm than their decision's, and are set aside. "
     "If several arms are shown at once, use --slots, since --top-k learns only the first"
 )
+NOTICES = ("reasons", "skipped", "warnings")
 _SKIPPED_SHOWN = 10
 
 
@@ -66,14 +67,16 @@ def training_summary(options: TrainOptions, tally: Tally) -> dict[str, Any]:
     return summary | {"model": options.model, "output": options.output}
 
 
+def with_notices(summary: dict[str, Any], tally: Tally) -> dict[str, Any]:
+    counts = tally.counts.items()
+    reasons = {name.removeprefix("reason:"): count for name, count in counts if name.startswith("reason:")}
+    return summary | dict(zip(NOTICES, (reasons, tally.skipped, tally.warnings), strict=True))
+
+
 def show_summary(summary: dict[str, Any], tally: Tally, as_json: bool, always: Sequence[str] = ()) -> None:
     """As JSON, everything. As a table, the `always` rows and whatever else is not zero."""
     if as_json:
-        counts = tally.counts.items()
-        reasons = {
-            name.removeprefix("reason:"): count for name, count in counts if name.startswith("reason:")
-        }
-        print_json(summary | {"reasons": reasons, "skipped": tally.skipped, "warnings": tally.warnings})
+        print_json(with_notices(summary, tally))
     else:
         print_table(
             (name.replace("_", " "), value) for name, value in summary.items() if value or name in always

@@ -116,6 +116,10 @@ class EvaluateOptions(WholeLogOptions, JobOptions):
     baseline: str | None = option("a model to beat, in place of the logged policy", "FILE")
     visitor_column: str | None = option("names the visitor (`control_by`, `user_id` or the like)", "NAME")
     clip: float | None = option("cap the importance weights at W", "W", positive)
+    propensities: str | None = option(
+        "of slots: each one's own, or given those above (conditional; marginal for random pages)",
+        choices=("marginal", "conditional"),
+    )
     training: Training = part(
         Training, "catalogue", slots={"help": "judge only the first N slots of each page"}
     )

@@ -36,7 +36,8 @@ def _of_arms(model: Model) -> Iterator[str]:
         busiest = max(arms, key=lambda arm: arms[arm].count)
         if (share := arms[busiest].count / model.events) > _DOMINANT_SHARE:
             yield f"the arm {_some([busiest])} has {share:.1%} of the events; the others are hardly explored"
-    if thin := [arm for arm in arms if arms[arm].count < settings.encoder.own]:
+    thin = [arm for arm in arms if arms[arm].count < settings.encoder.own]
+    if thin and not settings.encoder.fitted:  # whose features are a basis, held by a learned prior
         yield (
             f"arms with fewer events than the {settings.encoder.own:,} features are mostly a guess: "
             + _some(thin)

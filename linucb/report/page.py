@@ -88,7 +88,8 @@ class Report:
         self._new_items = [self._found.profile(item) for item in _added(catalogue)] if catalogue else []
         self._fit = fit(model)
         self.contrasts = Contrasts(model, self._fit)
-        self.warnings = health.warnings(model, self._fit)
+        # An empty model's one warning is that requests need candidates, which a catalogue supplies.
+        self.warnings = health.warnings(model, self._fit) if model.arms or not catalogue else []
 
     def html(self, lift: Lift | None = None, live: Live | None = None) -> bytes:
         model, settings, shared = self.model, self.model.settings, self._fit.shared

@@ -52,9 +52,10 @@ def show(model: Model, effects: Effects) -> None:
     if model.arm_names:
         print()
         show_arms(model, effects)
+    whom = "for whom, beside the usual item" if settings.shared_only else "for whom"
     for title, profiles in (("best items", effects.best), ("kinds of item", effects.kinds)):
         rows = [(_short(one.name), one.mean, one.margin, _for_whom(one)) for one in profiles]
-        _print_section((title, "usual reward", "±", "for whom"), rows)
+        _print_section((title, "usual reward", "±", whom), rows)
     for title, findings in (("which items", effects.item_columns), ("which visitors", effects.visitors)):
         _print_section((title, "by"), [(str(finding), abs(finding.difference)) for finding in findings])
     _print_section(("slot", "beside slot 0", "±"), effects.positions)

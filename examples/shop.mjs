@@ -6,10 +6,11 @@
 // Each round, 600 visitors are shown an offer and some click a moment later. It prints each round's click rate.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { caller } from "./client.mjs";
 
 const [rounds = 4, ...urls] = process.argv.slice(2);
 const servers = urls.length ? urls : ["http://127.0.0.1:8080"];
-const key = process.env.LINUCB_API_KEY;
+const call = caller(servers);
 const VISITORS = 600;
 // The chance of a click, which the server has to find out.
 const APPEAL = {
@@ -18,21 +19,6 @@ const APPEAL = {
   charger: ({ mobile }) => 0.05 + 0.2 * mobile,
   umbrella: () => 0.05,
 };
-
-let turn = 0;
-async function call(path, body) {
-  // Every record has an id, so it is safe to send again.
-  for (let attempt = 1; ; attempt++) {
-    const response = await fetch(servers[turn++ % servers.length] + path, {
-      method: body ? "POST" : "GET",
-      headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
-      body: JSON.stringify(body),
-    }).catch((error) => ({ status: 503, text: () => String(error.cause ?? error) }));
-    if (response.status < 300) return response.json();
-    if (response.status !== 503 || attempt === 30) throw new Error(`${path}: ${await response.text()}`);
-    await sleep(1000);
-  }
-}
 
 async function visit() {
   const visitor = { young: Math.round(Math.random()), mobile: Math.round(Math.random()) };

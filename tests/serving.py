@@ -50,10 +50,11 @@ class Server:
     def __init__(self, folder, *words, key="", port=0):
         self.folder, self.model, self.data = folder, folder / "live.avro", folder / "loop"
         self.port, self._key, self._log = port, key, folder / f"server-{uuid.uuid4().hex[:8]}.log"
-        self._words = [*(() if "--decisions" in words else ("--data", self.data)), *words]
+        places = ["--model", self.model, *(() if "--decisions" in words else ("--data", self.data))]
+        self._words = [*(() if "--config" in words else places), *words]
 
     def __enter__(self):
-        words = ["serve", "--model", self.model, "--port", self.port, *self._words, "--json"]
+        words = ["serve", "--port", self.port, *self._words, "--json"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, *map(str, words)],
@@ -72,9 +73,13 @@ class Server:
         return self
 
     def __exit__(self, *_):
+        self.kill()
+        self.process.stdout.close()
+
+    def kill(self):
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
+        self.process.wait()
 
     @property
     def log(self):
@@ -108,6 +113,12 @@ class Server:
         rows = (line.split() for line in found.stdout.decode().splitlines())
         return [int(pid) for pid, state, name, *_ in rows if name == f"linucb-{role}" and state[0] != "Z"]
 
+    def megabytes(self):
+        """Of all its processes, with what they share counted once."""
+        pids = [self.process.pid, *self.children("worker"), *self.children("learner")]
+        texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+        return sum(int(re.search(r"^Pss: +(\d+)", text, re.M)[1]) for text in texts) / 1024
+
     def stop(self):
         """As Ctrl-C in a terminal does. Gives its summary."""
         os.killpg(self.process.pid, signal.SIGINT)
@@ -119,7 +130,7 @@ class Server:
 def monitor(folder, bandit=None):
     """A loop as a supervisor holds it, whose learner is never started."""
     (bandit or Bandit(1)).save(model := folder / "live.avro")
-    loop = Monitor(Config(model=str(model), log=folder, state=folder, choosing={}, lag=60), learn=print)
+    loop = Monitor(Config(model=str(model), log=folder, state=folder, choosing={}, lag=60), learn=True)
     loop.open_model()
     return loop
 
@@ -139,15 +150,17 @@ def installed(name):
     return path
 
 
-def play_shop(rounds, *urls, key=""):
-    """The click rate of each round of examples/shop.mjs."""
-    command, env = (
-        [installed("node"), ROOT / "examples" / "shop.mjs", str(rounds), *urls],
-        os.environ | {"LINUCB_API_KEY": key},
-    )
+def run_example(name, *words, key=""):
+    command, env = [installed("node"), ROOT / "examples" / name, *words], os.environ | {"LINUCB_API_KEY": key}
     done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=2 * PATIENCE)
     assert done.returncode == 0, done.stderr
-    return [float(rate) for rate in re.findall(r"click rate (\S+)", done.stdout)]
+    return done.stdout
+
+
+def play_shop(rounds, *urls, key=""):
+    """The click rate of each round of examples/shop.mjs."""
+    printed = run_example("shop.mjs", str(rounds), *urls, key=key)
+    return [float(rate) for rate in re.findall(r"click rate (\S+)", printed)]
 
 
 def events_of(decisions, rewards, wait, context=lambda decision: decision["context"]):

@@ -7,6 +7,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} does not answer."}
+      - alert: LinUCBLoopDown
+        expr: linucb_loop_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The loop {{ $labels.loop }} of {{ $labels.instance }} is down. Its page says why."}
       - alert: LinUCBLogUnwritable
         expr: >-
           linucb_log_writable == 0
@@ -33,8 +38,8 @@ groups:
         annotations: {summary: "Many rewards join no decision. Check their event ids and --reward-wait."}
       - alert: LinUCBRewardsStopped
         expr: >-
-          sum by (job) (increase(linucb_rewards_total[1h])) == 0
-          and sum by (job) (increase(linucb_decisions_total[1h])) > 1000
+          sum by (job, loop) (increase(linucb_rewards_total[1h])) == 0
+          and sum by (job, loop) (increase(linucb_decisions_total[1h])) > 1000
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "No reward comes, so every decision is learned with the default reward."}

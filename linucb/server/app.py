@@ -7,7 +7,7 @@ import hmac
 import io
 import ipaddress
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -19,8 +19,9 @@ from linucb.errors import BadRecord
 from linucb.server.log import Unavailable
 from linucb.server.loop import BadEntry, Loop
 from linucb.server.records import MAX_BODY_BYTES
+from linucb.server.reports import Traffic
 
-Show = Callable[[Loop, str], Awaitable[tuple[int, bytes]]]  # gives a route's status and body
+Show = Callable[[str, str], Awaitable[tuple[int, bytes]]]  # given a loop's name and a route
 Receive = Callable[[], Awaitable[Any]]
 Headers = tuple[tuple[bytes, bytes], ...]
 
@@ -39,12 +40,14 @@ class Route(NamedTuple):
     guarded: bool = True
 
 
-DECISIONS, REWARDS, MODEL, PAGE = "/v1/decisions", "/v1/rewards", "/v1/model", "/"
+DECISIONS, REWARDS, IMPRESSIONS = "/v1/decisions", "/v1/rewards", "/v1/impressions"
+MODEL, PAGE = "/v1/model", "/"
 HEALTH, READINESS, METRICS, SCHEMA = "/healthz", "/readyz", "/metrics", "/openapi.json"
 _JSON: Headers = ((b"content-type", b"application/json"),)
 ROUTES = {
     DECISIONS: Route("POST", _JSON),
     REWARDS: Route("POST", _JSON),
+    IMPRESSIONS: Route("POST", _JSON),
     MODEL: Route("GET"),
     HEALTH: Route("GET", guarded=False),
     READINESS: Route("GET", guarded=False),
@@ -52,6 +55,8 @@ ROUTES = {
     SCHEMA: Route("GET"),
     PAGE: Route("GET", _of_type(b"text/html; charset=utf-8")),
 }
+# Without a loop's name these are of the whole server. A loop that is down has them too.
+SERVER_ROUTES = HEALTH, READINESS, METRICS, SCHEMA, PAGE
 _STATUSES = {"bad_json": 400, "id_conflict": 409, "record_too_large": 413}  # any other bad record is a 422
 _TOO_LARGE = f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes"
 
@@ -73,17 +78,26 @@ class Refusal(Exception):
 
 
 class App:
-    def __init__(self, loops: Sequence[Loop], show: Show, key: str, host: str = "localhost") -> None:
-        """`show` answers the routes that take no records. Requests to no route count for the first loop."""
-        self._routes = {_path(loop, route): (loop, route) for loop in loops for route in ROUTES}
-        self._no_route = loops[0], "other"
+    def __init__(
+        self, loops: Mapping[str, Loop | None], show: Show, key: str, host: str = "localhost"
+    ) -> None:
+        """A loop is None for as long as it is down. `show` answers the routes that take no records."""
+        self._loops = loops
+        self._routes = {route: ("", route) for route in SERVER_ROUTES}
+        for name in loops:
+            self._routes |= {path_of(name, route): (name, route) for route in ROUTES}
+            if len(loops) == 1:
+                self._routes |= {route: (name, route) for route in ROUTES if route not in SERVER_ROUTES}
+        self._uncounted = Traffic()
         self._show = show
         self._key = key.encode()
         self._host = host.lower()
 
     async def __call__(self, scope: Any, receive: Receive, send: Callable[[Any], Awaitable[None]]) -> None:
         started = perf_counter()
-        loop, route = self._routes.get(scope["path"], self._no_route)
+        name, route = self._routes.get(scope["path"], ("", "other"))
+        loop = self._loops.get(name)
+        traffic = loop.traffic if loop else self._uncounted
         try:
             headers = self._admit(route, scope["method"], given := dict(scope["headers"]))
             message = await receive()
@@ -93,21 +107,27 @@ class App:
                 return
             if body and given.get(b"content-encoding", b"").lower() in (b"gzip", b"x-gzip"):
                 body = _inflated(body)
-            if route == DECISIONS:
+            if route in SERVER_ROUTES:
+                status, answer = await self._show(name, route)
+            elif loop is None:
+                raise Unavailable(f"the loop is down, and the page {path_of(name, PAGE)} says why")
+            elif route == DECISIONS:
                 status, answer = await loop.decide(body)
             elif route == REWARDS:
                 status, answer = await loop.reward(body)
+            elif route == IMPRESSIONS:
+                status, answer = await loop.impression(body)
             else:
-                status, answer = await self._show(loop, route)
+                status, answer = await self._show(name, route)
         except (Refusal, BadRecord, Unavailable) as error:
             refusal = error if isinstance(error, Refusal) else Refusal.of(error)
             status, headers = refusal.status, refusal.headers
             answer = orjson.dumps(refusal.fields, option=orjson.OPT_APPEND_NEWLINE)
-            loop.traffic.refuse(refusal.fields["reason"], refusal.fields["message"])
+            traffic.refuse(refusal.fields["reason"], refusal.fields["message"])
         except Exception:  # a bug, which the HTTP server logs and answers
-            loop.traffic.count(route, 500, perf_counter() - started)
+            traffic.count(route, 500, perf_counter() - started)
             raise
-        loop.traffic.count(route, status, perf_counter() - started)
+        traffic.count(route, status, perf_counter() - started)
         length = b"content-length", b"%d" % len(answer)
         await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
         await send({"type": "http.response.body", "body": answer})
@@ -144,8 +164,8 @@ class App:
             raise Refusal(401, "unauthorized", message, challenge)
 
 
-def _path(loop: Loop, route: str) -> str:
-    return f"/{loop.config.name}{route}" if loop.config.name else route
+def path_of(name: str, route: str) -> str:
+    return f"/v1/loops/{name}{route.removeprefix('/v1')}" if name else route
 
 
 @lru_cache(maxsize=16)

@@ -21,6 +21,22 @@ _SPAWN = multiprocessing.get_context("spawn")  # a fork would inherit the locks 
 _LONGEST_PAUSE, _PATIENCE = 15.0, 60.0  # seconds
 
 
+def longer(pause: float) -> float:
+    """The seconds before the next try, after one more failure."""
+    return min(2 * pause + 1, _LONGEST_PAUSE)
+
+
+def portable(error: Exception) -> LinUCBError:
+    """For a pipe, through which a subclass may not travel. A bug's traceback is printed here."""
+    if isinstance(error, OSError):
+        return LinUCBError(str(error))
+    if not isinstance(error, LinUCBError):
+        traceback.print_exception(error)
+        return LinUCBError(repr(error))
+    kind = UsageError if isinstance(error, UsageError) else LinUCBError
+    return kind(error.args[-1])
+
+
 class Child:
     """`target` is given the ends of some pipes. Each message on one goes to `hear`, and its answer back."""
 
@@ -42,7 +58,7 @@ class Child:
         elif self._process is not None and (code := self._process.exitcode) is not None:
             self.wait()
             steady = self.heard and (code < 0 or now - self._started_at > _PATIENCE)
-            self._pause = 0.0 if steady else min(2 * self._pause + 1, _LONGEST_PAUSE)
+            self._pause = 0.0 if steady else longer(self._pause)
             self._start_at = now + self._pause
             self.heard = False
             cause = f"it was killed by signal {-code}" if code < 0 else f"it ended with exit code {code}"
@@ -93,16 +109,13 @@ class Child:
 def _run(role: str, target: Callable[..., None], connections: tuple[Connection, ...]) -> None:
     with suppress(OSError):
         Path("/proc/self/comm").write_text(f"linucb-{role}")  # for `ps` and `top`, on Linux
+    os.umask(0o077)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         target(*connections)
     except Exception as error:
-        if not isinstance(error, LinUCBError):
-            traceback.print_exc()
-            error = LinUCBError(repr(error))
-        kind = UsageError if isinstance(error, UsageError) else LinUCBError  # a subclass may not travel
         with suppress(OSError):
-            connections[0].send(kind(error.args[-1]))
+            connections[0].send(portable(error))
         sys.exit(1)
 
 

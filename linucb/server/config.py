@@ -17,7 +17,7 @@ class Topics:
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    name: str = ""  # which only a server of several loops needs
+    name: str = ""  # which only the loops of a --config have
     model: str
     log: Path | Topics  # a folder holds `decisions/` and `rewards/`
     state: Path  # the folder of the loop's own files
@@ -39,3 +39,7 @@ class Config:
     @property
     def recent_ids(self) -> Path:
         return self.state / "recent-ids"
+
+
+def of_loop(name: str, message: str) -> str:
+    return f"{name}: {message}" if name else message

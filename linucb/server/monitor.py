@@ -5,10 +5,9 @@ import shlex
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection
 
 import orjson
 
@@ -34,10 +33,8 @@ class Monitor:
 
     model: Model  # the last good one, from `open_model` on
 
-    def __init__(
-        self, config: Config, learn: Callable[[Connection], None] | None = None, empty: Model | None = None
-    ) -> None:
-        """`learn` runs the learner. Where a job learns elsewhere, `empty` stands in for its first model."""
+    def __init__(self, config: Config, learn: bool = False, empty: Model | None = None) -> None:
+        """Unless it is to `learn` here, a job does elsewhere, and `empty` stands in for its first model."""
         self.config = config
         self.learn = learn
         self.learner = LearnerReport(Counter(), 0, 0) if learn else None

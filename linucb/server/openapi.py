@@ -1,5 +1,6 @@
 """The routes as an OpenAPI document. The records that come in are described by the shapes that check them."""
 
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -10,7 +11,8 @@ from linucb.data.fields import PER_CANDIDATE
 from linucb.evaluation.groups import CONTROL, TREATMENT
 from linucb.features.encoder import Encoder
 from linucb.server import app
-from linucb.server.records import MAX_RECORDS, Request, Reward
+from linucb.server.monitor import Monitor
+from linucb.server.records import MAX_RECORDS, Impression, Request, Reward
 
 _REFERENCE = "#/components/schemas/{name}"
 _GROUP = "Under --control, `control` or `treatment`. The propensity is given that group."
@@ -84,7 +86,7 @@ _REFUSALS = {
         "409": "Its event_id is that of another request.",
         "413": "It is past a limit of size.",
         "422": "A record cannot be used. Nothing was stored.",
-        "503": "The log cannot be written. Send it again later.",
+        "503": "The log cannot be written, or the loop is down. Send it again later.",
     }.items()
 }
 _HEALTH, _TEXT = _content("The state of each part.", _named("Health")), {"type": "string"}
@@ -92,6 +94,7 @@ _HEALTH, _TEXT = _content("The state of each part.", _named("Health")), {"type":
 _OPERATIONS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     app.DECISIONS: ("decide", "Request", {"200": _content("It is logged.", _one_or_list("Decision"))}),
     app.REWARDS: ("reward", "Reward", {"202": _content("It is logged.", _named("Accepted"))}),
+    app.IMPRESSIONS: ("impression", "Impression", {"202": _content("It is logged.", _named("Accepted"))}),
     app.MODEL: (
         "model",
         None,
@@ -112,11 +115,12 @@ def _example(encoder: Encoder) -> dict[str, Any]:
     return example | {term.field: "a" if term.one_hot else 1 for term in encoder.terms if term.named}
 
 
-def document(encoder: Encoder, *, keyed: bool, control: bool) -> dict[str, Any]:
+def _schemas(encoder: Encoder, *, control: bool) -> dict[str, Any]:
     """A request's schema has the features of the model in use."""
-    shapes = Request, Reward, Decision, Accepted, Health, Refusal
+    shapes = Request, Reward, Impression, Decision, Accepted, Health, Refusal
     schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)[1]
-    schemas["Reward"]["required"] = ["event_id", "reward"]
+    schemas["Impression"]["required"] = ["event_id"]
+    schemas["Reward"]["required"] = ["event_id"]
     if control:  # otherwise a `group` is the request's own
         schemas["Decision"]["properties"]["group"] |= {"type": "string", "enum": [CONTROL, TREATMENT]}
         schemas["Decision"]["required"] += ["group", "control_share"]
@@ -134,15 +138,47 @@ def document(encoder: Encoder, *, keyed: bool, control: bool) -> dict[str, Any]:
         length = dict.fromkeys(("minItems", "maxItems"), places.stop - places.start)
         fields[name]["anyOf"][0] |= length
         fields[PER_CANDIDATE[name]]["anyOf"][0]["items"] |= length
+    return schemas
+
+
+def _paths(loop: str, routes: Iterable[str], *, keyed: bool) -> dict[str, Any]:
     paths = {}
-    for path, (name, takes, answers) in _OPERATIONS.items():
-        operation: dict[str, Any] = {"operationId": name, "responses": answers | (_REFUSALS if takes else {})}
+    for path in routes:
+        name, takes, answers = _OPERATIONS[path]
+        operation: dict[str, Any] = {
+            "operationId": f"{loop}.{name}" if loop else name,
+            "responses": answers | (_REFUSALS if takes else {}),
+        }
         if takes:
             operation["requestBody"] = _content("One, or a list.", _one_or_list(takes)) | {"required": True}
         if keyed and app.ROUTES[path].guarded:
             operation["security"] = [{"key": []}]
             operation["responses"]["401"] = _content("The key is missing or wrong.", _named("Refusal"))
-        paths[path] = {app.ROUTES[path].method.lower(): operation}
+        paths[app.path_of(loop, path)] = {app.ROUTES[path].method.lower(): operation}
+    return paths
+
+
+def _referring(part: Any, prefix: str) -> Any:
+    """With the prefix before the name of each schema that it refers to."""
+    if isinstance(part, list):
+        return [_referring(one, prefix) for one in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(target := part.get("$ref"), str):
+        return part | _named(prefix + target.rpartition("/")[2])
+    return {key: _referring(value, prefix) for key, value in part.items()}
+
+
+def document(loops: Sequence[Monitor], *, keyed: bool) -> dict[str, Any]:
+    """Each loop has schemas of its own, whose names begin with its name."""
+    paths = _paths("", app.SERVER_ROUTES, keyed=keyed)
+    schemas = msgspec.json.schema_components((Health, Refusal), ref_template=_REFERENCE)[1]
+    for loop in loops:
+        name, control = loop.config.name, loop.config.choosing.get("control") is not None
+        prefix = f"{name}." if name else ""
+        paths |= _referring(_paths(name, app.ROUTES, keyed=keyed), prefix)
+        for kind, schema in _schemas(loop.model.settings.encoder, control=control).items():
+            schemas[prefix + kind] = _referring(schema, prefix)
     return {
         "openapi": "3.1.0",
         "info": {"title": "linucb serve", "version": version("linucb-beam")},

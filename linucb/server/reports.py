@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from linucb.data.times import NO_TIME
+
 if TYPE_CHECKING:  # a worker has no use for SciPy
     from linucb.evaluation.lift import Lift
 
@@ -49,6 +51,7 @@ class LearnerReport(NamedTuple):
     open_joins: int
     lift: "Lift | None" = None  # under --control
     lift_problem: str = ""
+    read_until: int = NO_TIME  # the stream's watermark
 
     @property
     def settled(self) -> dict[str, int]:

@@ -2,8 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from multiprocessing.connection import Connection
@@ -15,45 +14,47 @@ from linucb.io import storage
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.model.model import Model
 from linucb.server.config import Config, Topics
-from linucb.server.files import locked_state
-from linucb.server.log import RecentIds
+from linucb.server.files import STATE
 from linucb.server.monitor import Monitor
 from linucb.server.supervisor import KEY_VARIABLE, Supervisor, listen
 from linucb.stream.brokers.topics import KAFKA, as_topic
 from pipeline.display.terminal import print_json, print_table, say
 from pipeline.options.learning import ServeOptions
+from pipeline.options.loops import naming, server_of
 
 _SLACK = 60  # seconds by which the model may lag beyond the join's own time, before that is a warning
 
 
 def run(options: ServeOptions) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    with listen(options.host, options.port, keyed=bool(key)) as listener, _opened_loop(options) as loop:
-        served = Supervisor([loop], listener, options.workers, key, say, options.host).run()
+    server = server_of(options)
+    with listen(server.host, server.port, keyed=bool(key)) as listener, ExitStack() as folders:
+        loops = [_monitor(name, own, folders) for name, own in server.loops.items()]
+        learn = partial(_learn, {name: own for name, own in server.loops.items() if own.data})
+        served = Supervisor(loops, learn, listener, server.workers, key, say, server.host).run()
     if served:
-        summary = {name: loop.traffic.records[name] for name in ("decisions", "retries", "rewards")}
-        summary["refused"] = loop.traffic.refusals.total()
+        traffic = [loop.traffic for loop in loops]
+        summary = {
+            name: sum(own.records[name] for own in traffic) for name in ("decisions", "retries", "rewards")
+        }
+        summary["refused"] = sum(own.refusals.total() for own in traffic)
         print_json(summary) if options.json else print_table(summary.items())
 
 
-@contextmanager
-def _opened_loop(options: ServeOptions) -> Iterator[Monitor]:
+def _monitor(name: str, options: ServeOptions, folders: ExitStack) -> Monitor:
     """A loop on topics has no learner here, and no files that must last."""
-    log = _log(options)
-    if isinstance(log, Topics):
-        with tempfile.TemporaryDirectory(prefix="linucb-serve-") as folder:
-            yield Monitor(_config(options, log, Path(folder)), empty=_empty_model(options))
-    else:
-        with locked_state(log) as state:
-            config = _config(options, log, state)
-            RecentIds.create(config.recent_ids)
-            yield Monitor(config, learn=partial(_learn, options))
+    with naming(name):
+        log = _log(options)
+        if isinstance(log, Path):
+            return Monitor(_config(name, options, log, log / STATE), learn=True)
+        folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="linucb-serve-"))
+        return Monitor(_config(name, options, log, Path(folder)), empty=_empty_model(options))
 
 
-def _learn(options: ServeOptions, connection: Connection) -> None:
+def _learn(loops: dict[str, ServeOptions], connection: Connection) -> None:
     from pipeline.jobs.served_stream import learn
 
-    learn(options, connection)
+    learn(loops, connection)
 
 
 def _log(options: ServeOptions) -> Path | Topics:
@@ -75,7 +76,7 @@ def _log(options: ServeOptions) -> Path | Topics:
     return Topics(decisions, rewards, client_settings(options.kafka_config))
 
 
-def _config(options: ServeOptions, log: Path | Topics, state: Path) -> Config:
+def _config(name: str, options: ServeOptions, log: Path | Topics, state: Path) -> Config:
     assert options.join is not None
     lag = options.join.wait * 9 / 8 + as_duration(options.grace) + as_duration(options.snapshot_interval)
     if options.keep_logs and as_duration(options.keep_logs) < options.join.wait:
@@ -85,6 +86,7 @@ def _config(options: ServeOptions, log: Path | Topics, state: Path) -> Config:
     if options.reading.arm_column and not (catalogue or options.training.arm_features):
         raise UsageError("a server's --arm-column names the key of an item table, so it needs --catalogue")
     return Config(
+        name=name,
         model=storage.absolute(options.model),
         log=log,
         state=state,

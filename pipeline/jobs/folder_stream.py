@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from linucb.data.tally import Tally
 from linucb.data.times import as_duration
 from linucb.errors import UsageError
 from linucb.io import storage
@@ -56,13 +57,20 @@ def stream(
 
     With no model to go on from, it starts from the `empty` one, or else waits for records.
     """
-    model_path, status = _local(options.model), None
+    model_path = _local(options.model)
+    status: Status | None = None
+
+    def with_earlier(news: Status) -> Status:
+        """The counts go on through a pause."""
+        return news._replace(tally=Tally.merged([status.tally, news.tally])) if status else news
+
+    counting = replace(controls, on_status=lambda news: controls.on_status(with_earlier(news)))
     while True:
         while is_taken_over(model_path):
             if controls.stop.wait(0.05):
                 return status
-        loop = _run(options, controls, empty)
-        status = loop.status() if loop else status
+        loop = _run(options, counting, empty)
+        status = with_earlier(loop.status()) if loop else status
         if not (loop and loop.paused):
             return status
         if is_taken_over(model_path):

@@ -3,10 +3,12 @@
 import math
 import os
 import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -16,7 +18,10 @@ from linucb.evaluation.lift import lift
 from linucb.io import storage
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
+from linucb.model.learner import load_step
 from linucb.model.model import Model
+from linucb.server.children import longer, portable
+from linucb.server.config import of_loop
 from linucb.server.experiment import Experiment
 from linucb.server.files import DECISIONS, REWARDS, ROLL_BYTES, STATE, age_out, file_name
 from linucb.server.reports import LearnerReport
@@ -28,28 +33,69 @@ from pipeline.jobs import folder_stream
 from pipeline.options.learning import ServeOptions
 
 _PAUSE, _DRAIN_SECONDS, _TIDY_SECONDS = 0.5, 10.0, 60.0
+_STEADY_SECONDS = 60.0  # a stream that has run for this long is started again soon
 _NICENESS = 5
 _LIFT_SHARE = 0.1  # of the learner's time, while it keeps up
 
 
-def learn(options: ServeOptions, supervisor: Connection) -> None:
-    """The whole of the learner's process."""
-    stream = ServedStream(options, supervisor.send)
-    signal.signal(signal.SIGTERM, lambda *_: stream.drain())
+def learn(loops: Mapping[str, ServeOptions], supervisor: Connection) -> None:
+    """The whole of the learner's process. Each loop has a thread, so that all share Beam and Numba."""
+    ending, turn = threading.Event(), threading.Lock()
+
+    def exchange(name: str, news: object) -> bool:
+        with turn:
+            supervisor.send((name, news))
+            return bool(supervisor.recv())
+
+    signal.signal(signal.SIGTERM, lambda *_: ending.set())
     os.nice(_NICENESS)  # a visitor waits for a worker, and nobody for the learner
-    stream.run()
+    load_step()
+    threads = [
+        threading.Thread(target=_keep_learning, args=(name, options, partial(exchange, name), ending))
+        for name, options in loops.items()
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _keep_learning(
+    name: str, options: ServeOptions, report: Callable[[object], bool], ending: threading.Event
+) -> None:
+    """A stream that fails is started again. `report` says whether the server has the loop's data folder."""
+    pause = 0.0
+    while True:
+        started = time.monotonic()
+        try:
+            if report(None):
+                ServedStream(name, options, report, ending).run()
+        except Exception as error:
+            report(portable(error))
+        pause = longer(0.0 if time.monotonic() - started > _STEADY_SECONDS else pause)
+        if ending.wait(pause):
+            return
 
 
 class ServedStream:
-    def __init__(self, options: ServeOptions, report: Callable[[LearnerReport], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        options: ServeOptions,
+        report: Callable[[LearnerReport], object],
+        ending: threading.Event,
+    ) -> None:
+        """`ending` is set once the workers have stopped."""
         assert options.data is not None
+        self._name = name
+        self._ending = ending
         self._options = options
         self._report = report
         self._data = Path(storage.absolute(options.data))
         self._rejected = self._data / "rejected" / f"current{REJECTED_SUFFIX}"
         self._keep = as_duration(options.keep_logs) / SECOND if options.keep_logs else None
         # Rewards that match nothing are a warning. A failure would come again at each restart, for ever.
-        self._controls = Controls(on_status=self._after_round, tell=_tell, ids_must_match=False)
+        self._controls = Controls(on_status=self._after_round, tell=self._tell, ids_must_match=False)
         self._lift = _Lift(options, self._data)
         self._draining_since = math.inf
         self._tidy_at = 0.0
@@ -65,9 +111,9 @@ class ServedStream:
         )
         folder_stream.stream(options, self._controls, self._empty_model)
 
-    def drain(self) -> None:
-        """The workers have stopped. What they logged last must be read under the features that it has."""
-        self._draining_since = min(self._draining_since, time.monotonic())
+    def _tell(self, notice: str) -> None:
+        if not (notice.startswith("watching") or notice.endswith("with 0 events learned")):
+            say(of_loop(self._name, notice))
 
     def _empty_model(self) -> Model:
         """A stream would wait for records to show it the features, and there are none before a model."""
@@ -82,12 +128,12 @@ class ServedStream:
 
     def _after_round(self, status: Status) -> None:
         counts = status.tally.counts
-        self._report(
-            LearnerReport(counts, status.backlog, status.open_joins, self._lift.lift, self._lift.problem)
-        )
+        report = LearnerReport(counts, status.backlog, status.open_joins, self._lift.lift, self._lift.problem)
+        self._report(report._replace(read_until=status.read_until))
         for notice in notices(status.tally, self._told):
-            say(notice)
-        if self._draining_since < math.inf:
+            self._tell(notice)
+        if self._ending.is_set():  # what the workers logged last must be read under the features that it has
+            self._draining_since = min(self._draining_since, time.monotonic())
             if time.monotonic() - self._draining_since > (_PAUSE if status.idle else _DRAIN_SECONDS):
                 self._controls.stop.set()
             return
@@ -132,11 +178,6 @@ class _Lift:
         self.lift = lift(self._experiment.sums)
         pause = max(self._interval, (time.monotonic() - started) / _LIFT_SHARE)
         self._due_at = started + (0.0 if behind else pause)
-
-
-def _tell(notice: str) -> None:
-    if not (notice.startswith("watching") or notice.endswith("with 0 events learned")):
-        say(notice)
 
 
 def _tidy(data: Path, rejected: Path, keep: float | None, read_until: float) -> None:

@@ -182,10 +182,11 @@ class ServeOptions(StreamOptions):
     omitted = (_BROKERS, "requests", "output", "shards", "dedup")
 
     events: str = ""
-    model: str = option("the model file to answer from", "FILE", default=REQUIRED)
-    host: str = option("to listen on; any but loopback needs LINUCB_API_KEY (127.0.0.1)", default="127.0.0.1")
-    port: int = option("0 takes any that is free (8080)", read=_port, default=8080)
-    workers: int = option("how many processes answer (1)", "N", count, default=1)
+    model: str = option("the model file to answer from", "FILE", default="")
+    config: str | None = option("run a loop for each [loops.NAME] table of options in this TOML file", "FILE")
+    host: str | None = option("to listen on; any but loopback needs LINUCB_API_KEY (127.0.0.1)")
+    port: int | None = option("0 takes any that is free (8080)", read=_port)
+    workers: int | None = option("how many processes answer (1)", "N", count)
     data: str | None = _server_log(
         "keep the log there, and learn from it",
         "DIR",
@@ -203,6 +204,11 @@ class ServeOptions(StreamOptions):
     # The server writes the log itself, as JSON with the standard fields. Only its callers' times vary,
     # and the name of a catalogue's key.
     reading: Reading = part(Reading, "arm_column", "time_format", "time_unit", "reward_weights")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.model or self.config):
+            raise UsageError("--model is required")
 
     @property
     def is_joining(self) -> bool:

@@ -12,6 +12,7 @@ from linucb.evaluation.lift import lift
 from linucb.server import app, metrics
 from linucb.server.reports import LearnerReport
 from pipeline.options import parse, typed
+from pipeline.options.loops import server_of
 from tests.serving import installed, monitor
 from tests.support import ROOT
 
@@ -35,7 +36,7 @@ def test_the_manifest_runs_a_server_for_the_stream_of_the_other_manifest():
     )
     assert pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
     assert container["ports"] == [
-        {"name": service["spec"]["ports"][0]["targetPort"], "containerPort": ours.port}
+        {"name": service["spec"]["ports"][0]["targetPort"], "containerPort": server_of(ours).port}
     ]
     assert service["spec"]["selector"] == pod["metadata"]["labels"]
     probes = [probe["httpGet"]["path"] for name, probe in container.items() if name.endswith("Probe")]
@@ -48,7 +49,7 @@ def test_the_rules_and_the_manual_name_only_metrics_that_exist(tmp_path):
     found, ruled, listed = (
         set(re.findall(r"linucb_\w+", text))
         for text in (
-            metrics.exposition(loop).decode(),
+            metrics.exposition([loop]).decode(),
             (FOLDER / "alerts.yaml").read_text(),
             (ROOT / "docs" / "serve.md").read_text(),
         )
@@ -66,6 +67,7 @@ def test_prometheus_fires_the_rules_when_it_should(tmp_path):
             'linucb_rewards_settled_total{outcome="joined"}': "0+9x90",
             'linucb_rewards_settled_total{outcome="late"}': "0+1x90",
         },
+        "LinUCBLoopDown": {'linucb_loop_up{loop="a"}': "0x90", 'linucb_loop_up{loop="b"}': "1x90"},
         "LinUCBLogUnwritable": {"linucb_log_writable": "0x90"},
         "LinUCBNotLearning": {"linucb_learner_up": "1x90", "linucb_model_overdue": "1x90"},
         "LinUCBRewardsStopped": {"linucb_decisions_total": "0+100x90", "linucb_rewards_total": "5x90"},

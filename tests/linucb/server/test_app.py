@@ -41,11 +41,13 @@ def opened(folder, model, choosing=None, **settings):
 
 class Caller:
     def __init__(self, folder, model, key="", others=(), **settings):
-        async def show(loop, route):
-            return 200, json.dumps([loop.config.name, route]).encode()
+        async def show(name, route):
+            return 200, json.dumps([name, route]).encode()
 
         self.loop = opened(folder, model, **settings)
-        self._app = app.App([self.loop, *others], show, key, "Shop.internal")
+        self._app = app.App(
+            {loop.config.name: loop for loop in (self.loop, *others)}, show, key, "Shop.internal"
+        )
 
     def __call__(self, path, body=None, **headers):
         data, sent = body if isinstance(body, bytes) else json.dumps(body).encode(), []
@@ -134,12 +136,13 @@ def test_two_loops_in_one_process_answer_and_log_independently(tmp_path, model):
     learner.save(tmp_path / "mail.avro")
     mail = opened(tmp_path / "mail", tmp_path / "mail.avro", name="mail")
     call = Caller(tmp_path / "banner", model, name="banner", others=[mail])
-    _, shown = call("/banner" + DECIDE, {"event_id": "same", "context": [1, 0, 0]})
-    _, sent = call("/mail" + DECIDE, {"event_id": "same", "context": [1]})
+    _, shown = call("/v1/loops/banner/decisions", {"event_id": "same", "context": [1, 0, 0]})
+    _, sent = call("/v1/loops/mail/decisions", {"event_id": "same", "context": [1]})
     assert (shown["model_version"], sent["model_version"], sent["arm"]) == (200, 1, "hello")
-    assert call("/mail" + DECIDE, {"context": [1, 0, 0]})[1]["reason"] == "wrong_length"
-    assert call("/mail" + REWARD, {"event_id": "same", "reward": 1})[0] == 202
-    assert call("/mail/metrics") == (200, ["mail", "/metrics"])
+    assert call("/v1/loops/mail/decisions", {"context": [1, 0, 0]})[1]["reason"] == "wrong_length"
+    assert call("/v1/loops/mail/rewards", {"event_id": "same", "reward": 1})[0] == 202
+    assert call("/v1/loops/mail/metrics") == (200, ["mail", "/metrics"])
+    assert call("/metrics") == (200, ["", "/metrics"]) and call(DECIDE, SOUND[DECIDE])[0] == 404
     assert [logged(tmp_path / name / "decisions") for name in ("banner", "mail")] == [[shown], [sent]]
     assert [len(logged(tmp_path / name / "rewards")) for name in ("banner", "mail")] == [0, 1]
     assert (call.loop.traffic.records, call.loop.traffic.refusals) == ({"decisions": 1, "retries": 0}, {})
@@ -152,7 +155,7 @@ def test_two_loops_in_one_process_answer_and_log_independently(tmp_path, model):
     for loop in (mail, call.loop):
         loop.follow_model()
     assert (mail.bandit.model_version, call.loop.bandit.model_version) == (2, 200)
-    assert [call(f"/{name}{REWARD}", SOUND[REWARD])[0] for name in ("banner", "mail")] == [503, 202]
+    assert [call(f"/v1/loops/{name}/rewards", SOUND[REWARD])[0] for name in ("banner", "mail")] == [503, 202]
     assert call.loop.report().log_problem and not mail.report().log_problem
 
 
@@ -196,7 +199,11 @@ def test_a_reward_is_logged_with_its_own_time_or_that_of_now(tmp_path, model):
     )
 
 
-SOUND = {DECIDE: {"context": [1, 2, 3]}, REWARD: {"event_id": "a", "reward": 1}}
+SOUND = {
+    DECIDE: {"context": [1, 2, 3]},
+    REWARD: {"event_id": "a", "reward": 1},
+    app.IMPRESSIONS: {"event_id": "a"},
+}
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,6 @@ def test_a_dead_broker_is_a_503(tmp_path):
 @pytest.mark.parametrize(
     ("words", "model", "code", "cause"),
     [
-        ([], None, 2, "--dimension"),
         (["--categorical", "a"], None, 2, "--hashed"),
         ([], b"junk", 1, "not a model"),
     ],

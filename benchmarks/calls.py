@@ -37,6 +37,7 @@ LOOP_SECONDS = 0.2 if QUICK else 0.5
 
 
 def trained(work=START, *, hybrid=False, **options):
+    options["alpha"] = 1.0  # which every version takes alike
     if hybrid:
         bandit = Bandit(OWN, shared_dimension=SHARED, **options)
         bandit.learn_many(

@@ -37,7 +37,6 @@ SCHEMA = {"type": "record", "name": "Event", "fields": [{"name": n, "type": t} f
 class Load(NamedTuple):
     title: str
     count: int
-    baseline_count: int
     arms: int = ARMS
     kind: str = "json"
     words: tuple[str, ...] = ()
@@ -45,14 +44,15 @@ class Load(NamedTuple):
 
 
 LOADS = {
-    "events": Load("joined events, 20 arms", 2_000_000, 350_000),
-    "avro": Load("the same in Avro", 1_500_000, 150_000, kind="avro"),
-    "single": Load("the same in JSON, bundles of one", 1_500_000, 5_000, words=("--max_bundle_size=1",)),
-    "idle": Load("the same, beside an empty partition", 1_500_000, 25_000, idle_partition=True),
-    "join": Load("through the join, 20 arms", 1_500_000, 200_000, kind="join"),
-    "arms": Load("joined events, 1,000 arms", 1_500_000, 25_000, arms=1000),
-    "join-arms": Load("through the join, 10,000 arms", 1_700_000, 10_000, arms=10_000, kind="join"),
-    "requests": Load("requests answered to a topic", 1_000_000, 150_000, kind="requests"),
+    "events": Load("joined events, 20 arms", 2_000_000),
+    "avro": Load("the same in Avro", 1_500_000, kind="avro"),
+    "single": Load("the same in JSON, bundles of one", 1_500_000, words=("--max_bundle_size=1",)),
+    "idle": Load("the same, beside an empty partition", 1_500_000, idle_partition=True),
+    "join": Load("through the join, 20 arms", 1_500_000, kind="join"),
+    "arms": Load("joined events, 1,000 arms", 1_500_000, arms=1000),
+    "many-arms": Load("joined events, 10,000 arms", 1_500_000, arms=10_000),
+    "join-arms": Load("through the join, 10,000 arms", 1_700_000, arms=10_000, kind="join"),
+    "requests": Load("requests answered to a topic", 1_000_000, kind="requests"),
 }
 
 
@@ -166,7 +166,7 @@ def answers(job, requests, decisions, ridge):
 
 
 def stream(folder, load, checkout):
-    count, name = (load.count, "this") if checkout == ROOT else (load.baseline_count, "baseline")
+    count, name = load.count, "this" if checkout == ROOT else "baseline"
     topics = events, rewards, requests, decisions = [*map(Topic, ("events", "rewards", "requests", "out"))]
     folder.mkdir()
     model = folder / "model.avro"
@@ -177,7 +177,7 @@ def stream(folder, load, checkout):
         fill(requests, None, load, count)
         ridge = write_events(folder / "log", "parquet", 20_000)
         subprocess.run([*LINUCB, "train", folder / "log", "--model", model], check=True, capture_output=True)
-        words += ["--requests", requests, "--output", decisions, "--resume", model]
+        words += ["--requests", requests, "--output", decisions, "--resume", model, "--alpha", 1]
     else:
         ridge = fill(events, rewards, load, count)
         words += ["--dimension", DIMENSION]

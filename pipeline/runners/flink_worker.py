@@ -6,14 +6,23 @@ interpreter already has them, so all that is left is to ask the task manager whe
 
 import argparse
 import gc
+import json
 import os
 import sys
 from typing import Any
 
 import grpc
 from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
-from apache_beam.runners.worker import bundle_processor, sdk_worker_main
+from apache_beam.runners.worker import bundle_processor, sdk_worker_main, statecache
 from google.protobuf import json_format, text_format
+
+_CACHE_OPTION, _CACHE_MEGABYTES = "beam:option:max_cache_memory_usage_mb:v1", 256
+_ENTRY_BYTES = 500  # for a cached state's key, and what holds it
+
+
+def weight(state: Any) -> int:
+    """In place of Beam's, which walks every loaded module. Our state is bytes and flags, so it is flat."""
+    return _ENTRY_BYTES + sum(map(sys.getsizeof, getattr(state, "head", state)))
 
 
 def commit_together(context: Any) -> None:
@@ -45,9 +54,13 @@ def main() -> None:
         request = beam_provision_api_pb2.GetProvisionInfoRequest()
         info = service.GetProvisionInfo(request, metadata=[("worker_id", args.id)], timeout=60).info
 
+    # With a cache, a state that this worker has written is not fetched again by a call that waits.
+    options = json_format.MessageToDict(info.pipeline_options)
+    options[_CACHE_OPTION] = int(options.get(_CACHE_OPTION) or 0) or _CACHE_MEGABYTES
+    statecache.get_deep_size = weight  # type: ignore[assignment]
     os.environ.update(
         WORKER_ID=args.id,
-        PIPELINE_OPTIONS=json_format.MessageToJson(info.pipeline_options),
+        PIPELINE_OPTIONS=json.dumps(options),
         CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.control_endpoint),
         LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.logging_endpoint),
         RUNNER_CAPABILITIES=" ".join(info.runner_capabilities),

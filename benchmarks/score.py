@@ -26,7 +26,18 @@ def main(folder):
 
     def seconds(count, source):
         output = folder / "decisions.parquet"
-        done = run(*LINUCB, "score", folder / str(count), "--model", model, "--output", output, "--alpha", 1, cwd=source)
+        done = run(
+            *LINUCB,
+            "score",
+            folder / str(count),
+            "--model",
+            model,
+            "--output",
+            output,
+            "--alpha",
+            1,
+            cwd=source,
+        )
         chosen = pl.read_parquet(output, columns=["arm"])["arm"].cast(int)
         assert len(chosen) == count and (chosen[:FEW].to_numpy() == expected).all()
         return done.seconds

@@ -8,7 +8,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-IDLE_SECONDS = 120  # longer than a load balancer's, or it would use a closed connection
+IDLE_SECONDS = 620  # longer than a load balancer's (Google's is 600), or it would use a closed connection
 _REQUEST_SECONDS = 30.0  # for a first request to begin, and for any request to arrive whole
 _MAX_HEAD_BYTES = 2**16
 _SHARE_OF_FILES = 0.75  # the rest are for the log and the model, and for connections being accepted

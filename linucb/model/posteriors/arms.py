@@ -16,6 +16,7 @@ WEIGHT, REWARD_SUM, SIZES, RESIDUAL, SUMS = range(5)
 FACTORED, NOTES = SUMS, SUMS + 1  # in an arm's notes: whether its matrix is a factor
 # Also in the state: how many rows and arms there are, and the time at which the rows' weights are true.
 RIDGE, ROWS, OFFERED, HALF_LIFE, EPOCH, STATE = range(SUMS, SUMS + 6)
+_CALIBRATED = 1 / 1.3  # under a learned prior σ × width is a standard deviation, and LinUCB adds one
 _MOST_GROWTH = 1.02
 NO_LIMITS = np.empty((0, 0), np.int64)
 
@@ -64,6 +65,8 @@ def reward_scale(state: Floats) -> tuple[float, float]:
     noise = state[RESIDUAL] / (state[WEIGHT] + 1.0)
     if not noise > 0.0:
         return 1.0, 1.0
+    if state[RIDGE] == 0.0:  # a learned prior
+        return min(_CALIBRATED * math.sqrt(noise), MAX_MAGNITUDE / 2), math.sqrt(noise)
     level = 0.0
     if state[SIZES] > 0.0:
         level = state[RIDGE] * (state[REWARD_SUM] / state[WEIGHT]) * (state[REWARD_SUM] / state[SIZES])

@@ -41,6 +41,7 @@ def breaks(parameters, function):
     """The ways in which a call written for these parameters would fail, or mean something else."""
     listed = ast.parse(f"def f({parameters}): ...").body[0].args
     found = inspect.signature(function).parameters
+    found = {name: own for name, own in found.items() if own.kind is not own.VAR_KEYWORD}
     defaults = {name: parameter.default for name, parameter in found.items()}
     if dataclasses.is_dataclass(function):
         made = (field for field in dataclasses.fields(function) if callable(field.default_factory))

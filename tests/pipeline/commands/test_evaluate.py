@@ -168,7 +168,9 @@ def test_the_estimates_are_those_of_explicit_ridge(evaluate, shop, policy):
         weight = 3 * chances[own]
         terms.append([reward, weight, weight * reward, chances @ means + weight * (reward - means[own])])
     logged, weight, ips, dr = np.average(terms, axis=0, weights=[e["weight"] for e in events])
-    found = evaluate(shop, events, "--policy", policy)
+    found = evaluate(
+        shop, events, "--policy", policy, *(("--alpha", 1) if policy in ("linucb", "ucb1") else ())
+    )
     assert [found[name]["value"] for name in ESTIMATES[:4]] == pytest.approx([logged, ips, ips / weight, dr])
 
 

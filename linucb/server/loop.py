@@ -185,8 +185,9 @@ class Loop:
 
     async def reward(self, body: bytes) -> tuple[int, bytes]:
         answer = await self._accept(entries := _entries(decode(body), self._reward), "rewards")
-        if isinstance(self.log, FileLog):  # on topics, another server may have made the decision
-            self.traffic.records["strays"] += sum([self.log.lacks(event_id) for event_id, _ in entries])
+        # On topics, another server may have made the decision.
+        if isinstance(self.log, FileLog) and (strays := sum([self.log.lacks(name) for name, _ in entries])):
+            self.traffic.records["strays"] += strays
         return answer
 
     async def impression(self, body: bytes) -> tuple[int, bytes]:

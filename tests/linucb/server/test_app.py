@@ -114,7 +114,7 @@ def test_the_decisions_are_those_of_the_batch_job(tmp_path, epsilon):
     linucb("train", log, "--model", model, "--features", "x,y,z", "--intercept", "--standardize")
     lists = itertools.cycle([None, ["d", "a", "c"], ["b", "b", "a"], ["new", "a"]])
     requests = [{n: e[n] for n in ("event_id", *"xyz")} | {"candidates": next(lists)} for e in events]
-    words = "--model", model, "--epsilon", epsilon, "--output", tmp_path / "out.jsonl"
+    words = "--model", model, "--alpha", 1, "--epsilon", epsilon, "--output", tmp_path / "out.jsonl"
     linucb("score", write_jsonl(tmp_path / "requests.jsonl", requests), *words)
     call = Caller(tmp_path, model, choosing={"epsilon": epsilon})
     call.loop.bandit.warm_up()
@@ -146,7 +146,7 @@ def test_two_loops_in_one_process_answer_and_log_independently(tmp_path, model):
     assert [logged(tmp_path / name / "decisions") for name in ("banner", "mail")] == [[shown], [sent]]
     assert [len(logged(tmp_path / name / "rewards")) for name in ("banner", "mail")] == [0, 1]
     assert (call.loop.traffic.records, call.loop.traffic.refusals) == ({"decisions": 1, "retries": 0}, {})
-    assert mail.traffic.records == {"decisions": 1, "retries": 0, "rewards": 1}
+    assert mail.traffic.records == {"decisions": 1, "retries": 0, "rewards": 1, "strays": 0}
 
     # One takes a new model and loses its log, and the other notices neither.
     learner.learn("hello", [1], 0)
@@ -219,7 +219,7 @@ SOUND = {
         (DECIDE, {"event_id": {}}, 422, "wrong_type"),
         (DECIDE, {"event_id": "x" * 257}, 413, "record_too_large"),
         (DECIDE, {"timestamp": "noon"}, 422, "bad_timestamp"),
-        (DECIDE, {"timestamp": "0001-01-01T00:00:00+05:00"}, 422, "bad_timestamp"),
+        (DECIDE, {"timestamp": -1e11}, 422, "bad_timestamp"),
         (DECIDE, {"timestamp": time.time() - 3600}, 422, "late_decision"),
         (DECIDE, {"timestamp": time.time() + 7200}, 422, "future_timestamp"),
         (REWARD, {"timestamp": time.time() + 7200}, 422, "future_timestamp"),

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from linucb.io.store import ModelStore
 from tests.serving import PATIENCE, QUICK, Server, call, installed, joined, logged, play_shop
 from tests.support import ROOT, assert_is_ridge, attempt, linucb, write_jsonl
 
@@ -43,14 +44,14 @@ def test_a_wrong_call_names_its_cause(tmp_path, monkeypatch, words, cause):
 def readmes_server():
     """The options of its `linucb serve` beside the places, and the route and body of each `curl`."""
     readme = (ROOT / "README.md").read_text()
-    (options,) = re.findall(r"^linucb serve --model live.avro --data loop/ (.*) --port 8080$", readme, re.M)
+    (options,) = re.findall(r"^linucb serve --model live.avro --data loop/ (.*)--port 8080$", readme, re.M)
     return options.split(), re.findall(r"^curl localhost:8080(\S+) -d '(.*)'$", readme, re.M)
 
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     """A server whose shop has been played, and all of whose joins have closed."""
-    words = *readmes_server()[0], "--epsilon", 0.05, "--workers", 2, *QUICK
+    words = "--features", "young,mobile", "--intercept", "--epsilon", 0.05, "--workers", 2, *QUICK
     with Server(tmp_path_factory.mktemp("shop"), *words, key=KEY) as server:
         server.rates = play_shop(3, server.url, key=KEY)
         server.until(lambda: server.metrics()["linucb_decisions_total"] == 1800)
@@ -171,11 +172,14 @@ def test_the_page_follows_the_server_in_a_browser(shop, width):
 
 
 @pytest.mark.slow
-def test_the_readmes_calls_are_answered_and_learned(shop):
-    decision, receipt = (shop(path, body.encode()) for path, body in readmes_server()[1])
-    assert (decision.status, receipt.status) == (200, 202)
-    shop.until(lambda: decision.body["arm"] in shop("/v1/model").body["arms"])
-    assert shop("/v1/model").body["arms"][decision.body["arm"]]["theta"][0] == pytest.approx(1 / 3)
+def test_the_readmes_calls_are_answered_and_learned(tmp_path):
+    options, calls = readmes_server()
+    with Server(tmp_path, *options, *QUICK) as server:
+        decision, receipt = (server(path, body.encode()) for path, body in calls)
+        assert (decision.status, receipt.status) == (200, 202)
+        server.await_learned(1)
+        ledger = ModelStore(server.model).load().ledger(decision.body["arm"])
+        assert (ledger.count, ledger.reward_sum) == (1, 1)
 
 
 @pytest.mark.slow

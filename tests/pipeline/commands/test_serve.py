@@ -219,6 +219,7 @@ def test_pages_from_a_catalogue_that_changes_and_from_candidates_as_objects(tmp_
         keyed("next.jsonl", fresh).replace(catalogue)
         visitor = {"visitor": {"city": "Oslo"}}
         server.until(lambda: server("/v1/decisions", visitor).body["model_version"] >= 800)
+        server.until(lambda: server("/v1/decisions", visitor).body["arm"] in ("boot", "cap", "clog"))
         page = server("/v1/decisions", visitor | {"event_id": "listed"}).body
         assert page["arm"] == "cap" and page["slots"][1]["arm"] in ("boot", "clog")
         own = [{"arm": "sandal", "kind": "shoe"}, {"arm": "beret", "kind": "hat"}]

@@ -101,7 +101,12 @@ class Kernel:
             dispatcher = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no folder for the cache is writable, as in a read-only image
             dispatcher = numba.njit(**options)(function)
-        self.run = dispatcher.compile(tuple(map(numba.typeof, example)))
+        signature = tuple(map(numba.typeof, example))
+        try:
+            self.run = dispatcher.compile(signature)
+        except Exception:  # unpickling a damaged cache may raise anything, and any other fault comes again
+            dispatcher.recompile()  # which empties it
+            self.run = dispatcher.compile(signature)
         self._compiled = True
 
 

@@ -38,13 +38,14 @@ def run(options: DemoOptions, folder: Path) -> None:
         {
             "timestamp": _time_of(i),
             **decision,
+            **_flags(i, decision),
             "reward": int(shop.clicks(decision)),
         }
         for i, decision in enumerate(shown)
     ]
     _write_csv(log, events)
     asked = [
-        {"event_id": f"v{i}", "timestamp": _time_of(i), **visitor}
+        {"event_id": f"v{i}", "timestamp": _time_of(i), **visitor, **_flags(i, visitor)}
         for i, visitor in enumerate(shop.visitors(_REQUESTS), len(events))
     ]
     _write_csv(requests, asked)
@@ -85,6 +86,15 @@ def run(options: DemoOptions, folder: Path) -> None:
         ["demo", str(folder), "--live"],
     ):
         print(f"  linucb {shlex.join(words)}")
+
+
+def _flags(visit: int, visitor: dict[str, Any]) -> dict[str, int]:
+    """Features made by hand, to name in `--features` and compare with the raw columns."""
+    return {
+        "young": int(visitor["age"] < 42),
+        "mobile": int(visitor["device"] != "desktop"),
+        "evening": int(visit // 60 % 24 >= 18),
+    }
 
 
 def _time_of(visit: int) -> str:

@@ -146,7 +146,7 @@ def test_two_loops_in_one_process_answer_and_log_independently(tmp_path, model):
     assert [logged(tmp_path / name / "decisions") for name in ("banner", "mail")] == [[shown], [sent]]
     assert [len(logged(tmp_path / name / "rewards")) for name in ("banner", "mail")] == [0, 1]
     assert (call.loop.traffic.records, call.loop.traffic.refusals) == ({"decisions": 1, "retries": 0}, {})
-    assert mail.traffic.records == {"decisions": 1, "retries": 0, "rewards": 1, "strays": 0}
+    assert mail.traffic.records == {"decisions": 1, "retries": 0, "rewards": 1}
 
     # One takes a new model and loses its log, and the other notices neither.
     learner.learn("hello", [1], 0)

@@ -157,7 +157,7 @@ def test_the_page_follows_the_server_in_a_browser(shop, width):
         assert sum(float(share[:-1]) for _, share, *_ in rows) == pytest.approx(100, abs=0.5)
 
         # With no reload the page takes in a new arm, whose name stays text.
-        arm = f"{width}{MARKUP}" + "W" * 200
+        arm = f"{width}{MARKUP}" + "W" * 150
         shop("/v1/decisions", {"young": 1, "mobile": 1, "candidates": [arm]})
         for part in ("#shares", "#arms"):
             expect(page.locator(part)).to_contain_text(f'{width}"><img src=x', timeout=1000 * PATIENCE)

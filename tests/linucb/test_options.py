@@ -18,9 +18,8 @@ def test_a_mapping_means_what_the_command_line_does():
     given |= {"terms": ["words:title", "hour:a,b"], "rewards": ["r.csv"], "reward_wait": "1h", "alpha": 0.5}
     options = build(TrainOptions, given, command="train", beam_args=[])
     assert options == typed(parse(line.split()))
-    assert options.training == Training(
-        features=["a", "b", "c"], hashed={"city": 64}, terms=given["terms"], ridge=2.0, intercept=True
-    )
+    named = {"features": ["a", "b", "c"], "hashed": {"city": 64}, "terms": given["terms"]}
+    assert options.training == Training(**named, ridge=2.0, intercept=True, policy={"alpha": 0.5})
     assert (options.join.wait, options.policy.alpha) == (3_600_000_000, 0.5)
     assert changed(options) == given
 

@@ -55,7 +55,7 @@ def test_a_retired_arm_is_learned_and_never_chosen(tmp_path, options):
     with pytest.raises(BadRecord, match="Retired"):
         bandit.choose(context, ["b"])
     bandit.save(tmp_path / "model.avro")
-    loaded = Bandit.load(tmp_path / "model.avro", 0.0)
+    loaded = Bandit.load(tmp_path / "model.avro", 0.0, policy="linucb")
     assert (loaded.retired, loaded.model_version) == (["b"], 4)
     loaded.reinstate("b")
     assert loaded.choose(context, arms).arm == "b"

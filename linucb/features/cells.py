@@ -46,8 +46,11 @@ def flatten(fields: Mapping[Any, Any], prefix: str = "", out: Cells | None = Non
         elif isinstance(value, list | tuple | set) or getattr(value, "ndim", 0) > 0:
             if tags := tuple(item for item in value if isinstance(item, str)):
                 out[name] = tags
-            else:
-                flatten({f"[{i}]": item for i, item in enumerate(value)}, name, out)
+            for place, item in enumerate(() if tags else value):
+                if isinstance(item, MAPPING):  # a list of objects is one object, as in dsjson
+                    flatten(item, f"{name}.", out)
+                else:
+                    flatten({f"[{place}]": item}, name, out)
         else:
             out[name] = _scalar(value, name)
     if len(out) > MAX_CELLS:

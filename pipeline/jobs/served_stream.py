@@ -18,6 +18,7 @@ from linucb.evaluation.lift import lift
 from linucb.io import storage
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
+from linucb.io.store import ModelStore
 from linucb.model.learner import load_step
 from linucb.model.model import Model
 from linucb.server.children import longer, portable
@@ -161,7 +162,11 @@ class _Lift:
         if (control := options.policy.control) and options.join:
             design = repr((control.baseline, control.by, options.policy.seed))
             grace = as_duration(options.grace) / SECOND
-            self._experiment = Experiment(data, data / STATE / "lift", design, options.join, grace)
+            stored = ModelStore(options.model).followed(fresh=True)
+            weights = options.reading.reward_weights or (stored.rewards if stored else {}).get(
+                "reward_weights"
+            )
+            self._experiment = Experiment(data, data / STATE / "lift", design, options.join, grace, weights)
         self.lift = lift(self._experiment.sums) if self._experiment else None
 
     @property

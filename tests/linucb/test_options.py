@@ -19,7 +19,8 @@ def test_a_mapping_means_what_the_command_line_does():
     options = build(TrainOptions, given, command="train", beam_args=[])
     assert options == typed(parse(line.split()))
     named = {"features": ["a", "b", "c"], "hashed": {"city": 64}, "terms": given["terms"]}
-    assert options.training == Training(**named, ridge=2.0, intercept=True, policy={"alpha": 0.5})
+    assert options.training.policy["alpha"] == 0.5
+    assert options.training == Training(**named, ridge=2.0, intercept=True, policy=options.training.policy)
     assert (options.join.wait, options.policy.alpha) == (3_600_000_000, 0.5)
     assert changed(options) == given
 

@@ -12,7 +12,7 @@ from pytest import approx
 
 from linucb import Bandit, Events, Snapshot
 from linucb.features.encoder import Encoder
-from linucb.features.settings import Settings
+from linucb.features.settings import Penalty, Settings
 from linucb.model.learner import _step_through as step_arm
 from linucb.model.learner import learner_of
 from linucb.model.ledger import solve
@@ -59,7 +59,7 @@ def test_the_guard_keeps_columns_of_any_scale_exact(seed, block):
     snapshot, _ = stepped(x, rewards, block)
     means, widths = exact_means_and_widths(x, rewards, x[-5:])
     assert x[-5:] @ snapshot.theta == approx(means, abs=1e-6)
-    factor = solve(snapshot.ledger.triangle, 4, 1).factor
+    factor = solve(snapshot.ledger.triangle, 4, Penalty(np.ones(4), np.zeros(4))).factor
     assert np.linalg.norm(x[-5:] @ factor, axis=1) == approx(widths, rel=1e-4)
 
 

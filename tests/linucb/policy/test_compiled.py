@@ -129,7 +129,7 @@ def test_one_request_a_block_and_the_interpreter_decide_alike(tmp_path, kind, op
 
 
 def test_a_changed_item_is_hashed_again():
-    bandit, item = Bandit(shared_only=True), {"arm": "a", "new": True}
+    bandit, item = Bandit(shared_only=True, ridge=1), {"arm": "a", "new": True}
     bandit.warm_up()
     bandit.learn("a", {}, 1, arm_features={"new": True})
     first = bandit.choose({}, [item])

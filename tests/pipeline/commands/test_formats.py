@@ -14,6 +14,7 @@ ITEMS = [
     {"arm": "sock", "i": {"constant": 1, "id": "sock"}, "_text": ["warm", "wool"]},
 ]
 LIKED = (0, 2)  # by the visitors with even and with odd numbers
+PLAIN = "--shared-only", "--ridge", 1  # so that the order of learning does not matter
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def visitor(number):
 
 def assert_has_learned(path, shown, slots=None):
     """`shown` has each event's number, action, reward, weight and slot."""
-    expected = Bandit(shared_only=True, slots=slots)
+    expected = Bandit(shared_only=True, ridge=1, slots=slots)
     for number, index, reward, weight, slot in shown:
         record = visitor(number) | {"candidates": ITEMS}
         expected.learn(ITEMS[index]["arm"], record, reward, weight, slot=slot)
@@ -46,7 +47,11 @@ def test_a_log_is_learned_judged_and_replayed(folder):
     saved(folder / "logs/01_0.json", compact([*unseen, "[checkpoint]", *lines]))
     log = "logs", "--format", "dsjson", "--model", "m.avro"
 
-    trained = linucb("train", *log)
+    linucb("train", *log)
+    for number, liked in enumerate(LIKED):
+        assert Bandit.load("m.avro").scores(visitor(number), ITEMS)[ITEMS[liked]["arm"]].mean > 0.95
+
+    trained = linucb("train", *log, *PLAIN)
     assert (trained["read"], trained["learned"], trained["rejected"]) == (1701, 600, 0)
     assert trained["reasons"] == {"not_activated": 1100, "not_an_event": 1}
     assert len(read_jsonl("m.rejected.jsonl")) == 1101
@@ -68,7 +73,7 @@ def test_pages_are_learned_and_judged(folder, more):
     pages = [random.permutation(3)[:2].tolist() for _ in range(200)]
     rewards = [[int(index == LIKED[n % 2]) for index in indices] for n, indices in enumerate(pages)]
     saved(folder / "log.dsjson", compact(page(n, pages[n], rewards[n], **more) for n in range(200)))
-    assert linucb("train", "log.dsjson", "--model", "m.avro")["learned"] == 400
+    assert linucb("train", "log.dsjson", "--model", "m.avro", *PLAIN)["learned"] == 400
     shown = [(n, pages[n][slot], rewards[n][slot], 1, slot) for n in range(200) for slot in range(2)]
     assert_has_learned("m.avro", shown, slots=2)
     judged = linucb("evaluate", "log.dsjson", "--model", "m.avro", "--policy", "random")
@@ -82,7 +87,7 @@ def test_apprentice_mode_needs_a_word_from_the_user(folder):
     refused = attempt("train", *log)
     assert refused.code == 1 and "--apprentice-until" in refused.err and not (folder / "m.avro").exists()
 
-    linucb("train", *log, "--apprentice-until", end)
+    linucb("train", *log, "--apprentice-until", end, *PLAIN)
     shown = [(n, 0, n % 2, 1, 0) for n in range(60)] + [(n, n % 3, 1, 1, 0) for n in range(60, 90)]
     assert_has_learned("m.avro", shown)
     for words in (("evaluate", *log), ("replay", log[0])):
@@ -105,7 +110,7 @@ def test_dsjson_is_the_format_of_the_events_alone(folder):
     saved(folder / "clicks.csv", "event_id,timestamp,reward\ne4,2024-05-01T00:00:30Z,1\n")
     write_jsonl(folder / "requests.jsonl", [visitor(0) | {"candidates": ITEMS}])
     beside = "--rewards", "clicks.csv", "--requests", "requests.jsonl", "--output", "out.jsonl"
-    linucb("train", "log.txt", "--format", "dsjson", "--model", "m.avro", *beside)
+    linucb("train", "log.txt", "--format", "dsjson", "--model", "m.avro", *beside, *PLAIN)
     assert_has_learned("m.avro", [(n, n % 3, int(n == 4), 1, 0) for n in range(9)])
     assert len(read_jsonl("out.jsonl")) == 1
     replayed = linucb("replay", "log.txt", "--format", "dsjson", *beside[:2], "--assume-uniform")

@@ -88,7 +88,7 @@ def test_rollbacks_go_further_back_and_can_be_undone():
     [FEATURES, f"{FEATURES} --half-life 1d --shared-features visits", "--shared-only --hash-dimension 16"],
 )
 def test_merged_models_equal_one_of_all_the_logs(kind):
-    run(f"train 0.jsonl 2.jsonl --model a.avro {kind}")
+    run(f"train 0.jsonl 2.jsonl --model a.avro {kind} --ridge 1")
     run(f"train 1.jsonl --model b.avro {kind} --ridge 4")
     assert_refused("merge a.avro b.avro --model m.avro", 2, "the ridge is 1.0 in one, and 4.0")
     assert run("merge a.avro b.avro --model m.avro --ridge 2")["warnings"] == []

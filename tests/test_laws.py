@@ -117,7 +117,7 @@ class Kind:
 
 
 AGE = "--features age --intercept"
-SHARED_ONLY = "--shared-only --hash-dimension 16"
+SHARED_ONLY = "--shared-only --hash-dimension 16 --ridge 1"
 KINDS = {
     "vector": Kind("", ("context",), lambda record: record["context"]),
     "half-life": Kind("--half-life 1h", ("context",), lambda record: record["context"], half_life=3600),

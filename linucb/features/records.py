@@ -149,6 +149,7 @@ class RecordEncoder:
         roles = {*map(plain_name, settings.columns.values())}
         named = [*self.encoder.columns, *(self.encoder.cross.visitor if self.encoder.cross else ())]
         kept = {plain_name(name).partition(".")[0] for name in named}.intersection(STEERING_FIELDS)
+        kept |= {name for name, column in settings.columns.items() if not column}  # no column has that role
         self.others = frozenset(_STANDARD) - kept | roles  # than the visitor's
         self.rule_fields = frozenset(RULE_FIELDS) - kept - roles
         self._plans, self._candidates = _Memo(), _Memo()

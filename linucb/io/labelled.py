@@ -1,5 +1,6 @@
 """A labelled table, read as a bandit whose arms are its classes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ import numpy as np
 from linucb.data.events import Events
 from linucb.errors import LinUCBError, UsageError
 from linucb.evaluation.simulation import Labelled
-from linucb.features.columns import UNUSED
+from linucb.features.columns import CATEGORY, NUMBER, TAGS, UNUSED
+from linucb.features.settings import Settings
 from linucb.io.formats.split import Split
 from linucb.io.in_memory import Loader
 from linucb.io.kinds import Kind
@@ -17,6 +19,7 @@ from linucb.io.parsing.columns import missing_column
 from linucb.io.parsing.contexts import coded
 from linucb.io.parsing.parser import Parser
 from linucb.io.parsing.schema import infer_settings
+from linucb.io.parsing.terms import is_automatic
 from linucb.io.parsing.warnings import class_warnings
 from linucb.io.reader import Log
 from linucb.io.sampling import fitted_settings
@@ -57,15 +60,7 @@ def read_labelled(
     filled = [table for table in log.sample if len(table)]
     if not any(table.find(label) for table in filled):
         raise missing_column(filled[0], label, "check --label-column")
-    # These rows are no events, so a column named `weight` or `reward` is a feature like any other.
-    roles = replace(reading, arm_column=label, reward_column="", weight_column="", propensity_column="")
-    settings = infer_settings(training, roles, filled)
-    if settings.encoder.is_provisional:
-        settings = fitted_settings(settings, log.listing.paths, log.kind, reading)
-        unused = (column for column in columns_of(settings) if column["kind"] == UNUSED)
-        loader.tally.warnings += [f"the column {c['column']!r:.60} is {c['description']}" for c in unused]
-    else:
-        settings = replace(settings, columns={})
+    settings = _settings(log, label, training, loader)
     blocks, settings = loader.load(log, settings, training.standardize)
     if not blocks:
         return None
@@ -74,6 +69,31 @@ def read_labelled(
     _check_classes(classes.tolist(), len(rows), label)
     loader.tally.warnings += class_warnings(classes.tolist())
     return Labelled(settings, classes.tolist(), codes, rows.contexts)
+
+
+def _settings(log: Log, label: str, training: Training, loader: Loader) -> Settings:
+    # These rows are no events, so a column named `weight` is a feature like any other.
+    roles = replace(log.reading, arm_column=label, reward_column="", weight_column="", propensity_column="")
+    filled, plain = [table for table in log.sample if len(table)], replace(training, intercept=False)
+    if is_automatic(plain, filled):
+        settings = infer_settings(plain, roles, filled)
+        settings = replace(settings, columns=settings.columns | {"weight": "", "propensity": ""})
+        settings = fitted_settings(settings, log.listing.paths, log.kind, log.reading)
+        by_kind = defaultdict(list)
+        for column in columns_of(settings):
+            by_kind[column["kind"]].append(column["column"])
+            if column["kind"] == UNUSED:
+                loader.tally.warnings.append(
+                    f"the column {column['column']!r:.60} is {column['description']}"
+                )
+        if by_kind.keys() <= {UNUSED}:
+            raise UsageError(f"the table has no column of features beside {label!r}")
+        if not (training.standardize or training.intercept):
+            return settings
+        # Those options are about named terms, so the columns that were found are taken as they are.
+        named = {"features": by_kind[NUMBER], "categorical": by_kind[CATEGORY] + by_kind[TAGS]}
+        training = replace(training, use=(), ignore=(), **named)  # type: ignore[arg-type]
+    return replace(infer_settings(training, roles, filled), columns={})
 
 
 def _mostly_distinct(distinct: int, rows: int) -> bool:

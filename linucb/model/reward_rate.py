@@ -51,7 +51,9 @@ def collapse(run: RewardSums, usual: RewardSums, floor: float, ratio: float) -> 
 
     Both are measured from the `floor`, which is the reward of a decision that gets none.
     """
-    if not run.weight or usual.weight**2 <= _LEAST_EVENTS * usual.squared_weights or usual.mean <= floor:
+    if any(part.weight**2 <= _LEAST_EVENTS * part.squared_weights for part in (run, usual)):
+        return None
+    if usual.mean <= floor:
         return None
     variance = max(0.0, *(part.squares / part.weight - part.mean**2 for part in (run, usual)))
     error = (variance * sum(part.squared_weights / part.weight**2 for part in (run, usual))) ** 0.5

@@ -41,7 +41,7 @@ SCORE = "score e.jsonl --model m.avro --output d.csv"
         (f"{TRAIN} --streaming", "linucb stream"),
         (f"{TRAIN} --runner Nobody", "--runner Nobody"),
         (f"{TRAIN} --direct_num_workers many", "direct_num_workers"),
-        (TABLE, "--features"),
+        (TABLE, "--arm-column"),
         (f"{TABLE} --features age", "--arm-column"),
         (f"{TABLE} --arm-column item --features x*", "no column 'x*'"),
         (f"{TABLE} --arm-column item --features reward", "holds the reward"),

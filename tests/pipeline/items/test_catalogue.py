@@ -16,7 +16,7 @@ from tests.streaming import decisions_in, drop, events_in, stream
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
 
 KINDS = {
-    "shared-only": ("--shared-only", "--hash-dimension", 64),
+    "shared-only": ("--shared-only", "--hash-dimension", 64, "--ridge", 1),
     "hybrid": ("--categorical", "age"),
 }
 LOG = [{n: v for n, v in e.items() if n != "candidates"} for e in shop.events(600, offered=9)]
@@ -176,7 +176,7 @@ def test_the_stream_follows_the_catalogue_and_learns_its_pages(trained, tmp_path
         every,
     )
     live, batch = (
-        Bandit.load(path).scores(YOUNG, shop.objects(["cap"], NEXT))["cap"] for path in (model, start)
+        Bandit.load(path, 1).scores(YOUNG, shop.objects(["cap"], NEXT))["cap"] for path in (model, start)
     )
     assert_close(np.array(live[1:]), batch[1:])
 

@@ -12,7 +12,7 @@ from tests.reference import assert_close
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
 
 D = 64
-SMALL = "--shared-only", "--hash-dimension", D
+SMALL = "--shared-only", "--hash-dimension", D, "--ridge", 1
 EVENTS = shop.events(300)
 
 
@@ -32,7 +32,7 @@ def test_it_is_the_ridge_solution(model):
     expected, a_inv = shop.shared_ridge(EVENTS, D)
     assert_close(theta(model), expected)
     assert_close(inspected(model)["arms"]["*"]["a_inv"], a_inv)
-    assert inspected(model)["format"] == 2
+    assert inspected(model)["format"] == 3
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -75,7 +75,7 @@ def test_it_forgets(tmp_path):
 
 
 def test_a_bandit_learns_it_too(tmp_path):
-    single, block = Bandit(D, shared_only=True), Bandit(D, shared_only=True)
+    single, block = Bandit(D, ridge=1, shared_only=True), Bandit(D, ridge=1, shared_only=True)
     for event in EVENTS:
         visitor = {name: event[name] for name in ("age", "device")}
         single.choose(visitor, event["candidates"])
@@ -148,7 +148,7 @@ def test_every_policy_agrees_between_the_job_and_a_bandit(model, tmp_path, polic
 def test_the_file_does_not_grow_with_the_items():
     sizes = []
     for distinct in (10, 2000):
-        bandit = Bandit(D, shared_only=True)
+        bandit = Bandit(D, ridge=1, shared_only=True)
         bandit.learn_many([f"sku{i % distinct}" for i in range(2000)], [{"age": "old"}] * 2000, np.ones(2000))
         sizes.append(len(model_file.to_bytes(bandit._state.online.model())))
     assert sizes[0] == sizes[1]
@@ -188,7 +188,7 @@ def test_a_bad_event_is_rejected_alike_by_both(tmp_path, change, reason):
         reason: 1
     }
     with pytest.raises(BadRecord) as raised:
-        Bandit(D, shared_only=True).learn(bad["arm"], bad, 1)
+        Bandit(D, ridge=1, shared_only=True).learn(bad["arm"], bad, 1)
     assert raised.value.reason == reason
 
 

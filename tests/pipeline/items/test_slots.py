@@ -12,7 +12,7 @@ from tests.reference import JointRidge, assert_close
 from tests.support import attempt, inspected, linucb, read_jsonl, write_jsonl
 
 D = 64
-SMALL = "--shared-only", "--hash-dimension", D
+SMALL = "--shared-only", "--hash-dimension", D, "--ridge", 1
 PAGES = shop.pages(400)
 
 
@@ -127,7 +127,7 @@ def test_decisions_in_any_format_join_their_rewards_by_slot_or_arm(model, tmp_pa
 
 
 def test_a_bandit_learns_a_page_from_its_record(model, tmp_path):
-    bandit = Bandit(D, shared_only=True, slots=3)
+    bandit = Bandit(D, ridge=1, shared_only=True, slots=3)
     for page in PAGES:
         for slot in page["slots"]:
             bandit.learn(slot["arm"], page, slot["reward"])

@@ -74,7 +74,7 @@ def test_a_context_grows_or_shrinks_at_its_end_when_asked(length):
         ("--arm-features items.csv", "--features age,spend", "--features age,visits"),
         ("--features age", "--shared-features spend", "--shared-features visits"),
         ("", "--features age,spend", "--features age,visits --arm-features items.csv"),
-        ("--shared-only --hash-dimension 16", "--features age", "--features age,visits"),
+        ("--shared-only --hash-dimension 16 --ridge 1", "--features age", "--features age,visits"),
     ],
 )
 def test_every_kind_of_model_changes_exactly(kind, before, after):

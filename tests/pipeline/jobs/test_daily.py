@@ -59,7 +59,7 @@ def test_a_click_after_midnight_joins_the_evenings_decision(growing):
     [
         "--half-life 1d --reward-aggregate max --default-reward=-1",
         "--shared-features visits --reward-aggregate first",
-        "--shared-only --hash-dimension 16",
+        "--shared-only --hash-dimension 16 --ridge 1",
     ],
 )
 def test_days_equal_one_run_with_repeated_and_early_rewards_and_a_long_wait(options):

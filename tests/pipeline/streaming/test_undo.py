@@ -114,10 +114,10 @@ def test_a_rollback_that_is_cut_short_can_be_run_again(step, monkeypatch):
         linucb("train", "log", "--model", "m.avro", *["--resume", "m.avro"] * bool(day))
     moves, move = iter(range(9)), storage.move_into_place
 
-    def interrupted(*paths):
+    def interrupted(*paths, **options):
         if next(moves) == step:
             raise KeyboardInterrupt
-        move(*paths)
+        move(*paths, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(storage, "move_into_place", interrupted)

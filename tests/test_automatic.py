@@ -320,7 +320,7 @@ def test_a_raw_catalogue_gives_a_shared_only_model_and_a_new_item_a_fair_trial(t
 def test_experiments_need_no_options(tmp_path):
     path = write_csv(tmp_path / "log.csv", [record | {"propensity": 1 / 3} for record in log()])
     assert linucb("replay", path)[0]["mean_reward"] > 0.45  # a third at random
-    assert linucb("tune", path)["ridge"]["start"] == "auto"
+    assert linucb("tune", path)["searches"]["ridge"]["chosen"] == "auto"
     table = write_csv(tmp_path / "t.csv", [fields(record) | {"label": best(record)} for record in log()])
     simulated = linucb("simulate", "--labelled", table, "--label-column", "label", "--runs", 1)
     assert simulated[0]["reward"] > 0.8 * len(log())

@@ -9,6 +9,7 @@ from linucb.data.events import Events
 from linucb.model.model import Model
 
 _LEAST_EVENTS = 100  # a model with fewer has no usual rate
+_LEAST_RUN = 10  # events; the mean of fewer is far from normal
 _SIGMAS = 3.5  # chance alone gets so far once in 4,000 runs, or more seldom
 
 
@@ -51,9 +52,9 @@ def collapse(run: RewardSums, usual: RewardSums, floor: float, ratio: float) -> 
 
     Both are measured from the `floor`, which is the reward of a decision that gets none.
     """
-    if any(part.weight**2 <= _LEAST_EVENTS * part.squared_weights for part in (run, usual)):
+    if run.weight**2 <= _LEAST_RUN * run.squared_weights:
         return None
-    if usual.mean <= floor:
+    if usual.weight**2 <= _LEAST_EVENTS * usual.squared_weights or usual.mean <= floor:
         return None
     variance = max(0.0, *(part.squares / part.weight - part.mean**2 for part in (run, usual)))
     error = (variance * sum(part.squared_weights / part.weight**2 for part in (run, usual))) ** 0.5

@@ -36,6 +36,7 @@ def show(model: Model, effects: Effects) -> None:
     settings, named = model.settings, bool(readable(model.settings.encoder))
     facts = facts_of(model) | {
         "prior": None,
+        "policy": " ".join(f"--{name} {value}" for name, value in settings.policy.items()) or None,
         "encoding": None,
         "arms": None if settings.shared_only else len(model.arms),
         "features": settings.encoder.own if named else None,

@@ -113,23 +113,23 @@ def test_what_cannot_be_searched_is_named(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options", [["--shared-only", "--hash-dimension=64"], ["--features=phone,noise", "--intercept"]]
+    "options", [["--shared-only", "--hash-dimension=64"], ["--features=mobile,noise", "--intercept"]]
 )
 def test_pages_of_catalogue_items_with_joined_rewards(tmp_path, options):
     random, pages, clicks = np.random.default_rng(0), [], []
     items = write_jsonl(tmp_path / "items.jsonl", [{"arm": str(i), "kind": "xy"[i % 2]} for i in range(4)])
     bandit = Bandit(8, shared_only=True, policy="random", slots=2, catalogue=items)
     for i in range(1200):
-        visitor = {"phone": int(random.integers(2)), "noise": random.normal()}
+        visitor = {"mobile": int(random.integers(2)), "noise": random.normal()}
         pages.append(bandit.choose(visitor, event_id=i, timestamp=1_700_000_000 + i).to_record())
         clicks += [
             {"event_id": i, "timestamp": 1_700_000_001 + i, "slot": slot}
             for slot, shown in enumerate(pages[-1]["slots"])
-            if random.random() < (0.2 + 0.6 * (int(shown["arm"]) % 2 == visitor["phone"])) / (1 + slot)
+            if random.random() < (0.2 + 0.6 * (int(shown["arm"]) % 2 == visitor["mobile"])) / (1 + slot)
         ]
     log, rewards = write_jsonl(tmp_path / "log.jsonl", pages), write_jsonl(tmp_path / "clicks.jsonl", clicks)
     result = linucb("tune", log, "--rewards", rewards, "--reward-value=1", "--catalogue", items, *options)
     features = searched(result, "leave_out")
-    assert features["phone"]["verdict"] == "worse" != features["noise"]["verdict"]
+    assert features["mobile"]["verdict"] == "worse" != features["noise"]["verdict"]
     assert result["events"] == 2400 and searched(result, "alpha")["auto"]["mean_reward"] > 0.6
     assert trained(result).encoder.positions == 1

@@ -158,7 +158,7 @@ def test_candidate_objects_with_no_options_give_a_shared_only_model(tmp_path):
     result = attempt(
         "train", write_jsonl(tmp_path / "log.jsonl", EVENTS[:20]), "--model", tmp_path / "m.avro"
     )
-    assert "the visitor's features are 'age', 'device'" in result.err
+    assert "column 'age': categories" in result.err and "item column 'price': a number" in result.err
     assert len(theta(tmp_path / "m.avro")) == 512
 
 

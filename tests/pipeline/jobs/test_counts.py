@@ -62,7 +62,7 @@ def test_a_rejected_record_adds_no_category_and_moves_no_scale(tmp_path):
     options = "--features", "age", "--categorical", "city", "--standardize", "--skip-lines", 1
     linucb("train", log, "--model", model, *options, "--max-rejected", 0.5)
     described = linucb("inspect", model)
-    assert (described["features"], described["scaling"]) == (["age", "city=Rome"], {"age": [2, 1]})
+    assert (described["features"], described["scaling"]) == (["age", "city=rome"], {"age": [2, 1]})
 
 
 def test_rewards_files_with_no_records_get_a_warning(tmp_path):

@@ -429,10 +429,10 @@ def test_a_file_of_any_format_gets_the_decisions_of_a_mapping(model, tmp_path, o
 
 @pytest.fixture(scope="module")
 def server(model, tmp_path_factory):
-    """Its grace is so long that it learns nothing meanwhile."""
+    """Its wait is so long that it takes the requests' old times, and learns nothing."""
     folder = tmp_path_factory.mktemp("server")
     shutil.copy(model.path, folder / "live.avro")
-    with Server(folder, "--grace=1h", *model.words(policy_for(model, 3))) as running:
+    with Server(folder, "--reward-wait=36500d", *model.words(policy_for(model, 3))) as running:
         yield running
         running.stop()
 

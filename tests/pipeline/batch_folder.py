@@ -18,7 +18,9 @@ def enter(folder, monkeypatch):
 
 
 def contents():
-    return {str(path): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+    """But for the kept copies of a model, which are made before it is replaced."""
+    paths = (path for path in Path().rglob("*") if ".history" not in str(path))
+    return {str(path): path.is_file() and path.read_bytes() for path in paths}
 
 
 def assert_refused(line, code, said):

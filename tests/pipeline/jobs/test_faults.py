@@ -37,7 +37,7 @@ def with_a_disk_of_its_own(folder, script):
     done = subprocess.run(
         [*mount, sys.executable, "-c", script], env=ENVIRONMENT, capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 FULL_DISK = """
@@ -54,7 +54,7 @@ enter(pathlib.Path.cwd(), pytest.MonkeyPatch())
 write_jsonl(pathlib.Path("wide.jsonl"), random_events(9, dimension=60))
 pathlib.Path("bad.csv").write_text("context\\nnone\\n")
 for free, line, name in [
-    (0, "train e.jsonl --model m.avro", "m.avro"),
+    (0, "train e.jsonl --model m.avro", ".avro"),  # the copy that is kept of the model
     (40, "train wide.jsonl --model m.avro", "m.avro"),
     (0, "score bad.csv --model m.avro --output d.csv", "d.rejected.jsonl"),
     (8, "score e.jsonl --model m.avro --output d.jsonl", "d.jsonl"),
@@ -91,11 +91,11 @@ from pipeline.cli import main
 
 number, target, move = int(sys.argv.pop(1)), sys.argv.pop(1), atomic.move_into_place
 
-def cut(draft, path):
+def cut(draft, path, **options):
     if path.name == target:
         os.truncate(draft, draft.stat().st_size // 2)
         os.kill(os.getpid(), number)
-    move(draft, path)
+    move(draft, path, **options)
 
 atomic.move_into_place = cut
 sys.exit(main())
@@ -152,9 +152,9 @@ def test_a_model_that_appears_meanwhile_is_not_replaced(monkeypatch):
 
 def test_the_model_is_written_after_every_other_output(monkeypatch):
     moved, move = [], storage.move_into_place
-    monkeypatch.setattr(storage, "move_into_place", lambda a, b: (move(a, b), moved.append(Path(b).name)))
+    monkeypatch.setattr(storage, "move_into_place", lambda a, b, **o: (move(a, b, **o), moved.append(Path(b).name)))
     linucb(*TRAIN.split(), "--requests", "e.jsonl", "--output", "d.csv", "--rejected", "r.jsonl")
-    assert moved[:3] == ["r.jsonl", "d.csv", "m.avro"]
+    assert [name for name in moved if name[0].isalpha()] == ["r.jsonl", "d.csv", "m.avro"]
 
 
 def test_bad_requests_keep_the_model_from_being_written():

@@ -152,7 +152,9 @@ def test_a_model_that_appears_meanwhile_is_not_replaced(monkeypatch):
 
 def test_the_model_is_written_after_every_other_output(monkeypatch):
     moved, move = [], storage.move_into_place
-    monkeypatch.setattr(storage, "move_into_place", lambda a, b, **o: (move(a, b, **o), moved.append(Path(b).name)))
+    monkeypatch.setattr(
+        storage, "move_into_place", lambda a, b, **o: (move(a, b, **o), moved.append(Path(b).name))
+    )
     linucb(*TRAIN.split(), "--requests", "e.jsonl", "--output", "d.csv", "--rejected", "r.jsonl")
     assert [name for name in moved if name[0].isalpha()] == ["r.jsonl", "d.csv", "m.avro"]
 

@@ -70,10 +70,13 @@ def test_the_page_on_training(demo):
     days = [f"shown/2025-01-0{day}.csv" for day in range(1, 4)]
     options = ["--reward-value", 1, "--features", "age", "--model", "once.avro"]
     linucb("train", *days, "--rewards", *(day.replace("shown", "clicks") for day in days), *options)
+    hours = "--since", "2025-01-02T10:00", "--until", "2025-01-02T12:00"
+    linucb("forget", "once.avro", "--log", "shown", "--rewards", "clicks", *hours)
     daily, once = (linucb("inspect", name)["arms"] for name in ("shop.avro", "once.avro"))
     for arm, own in once.items():
-        assert (daily[arm]["count"], daily[arm]["mean_reward"]) == (own["count"], own["mean_reward"])
-    assert linucb("inspect", "both.avro")["events"] == 4 * 24 * 60
+        assert daily[arm]["count"] == own["count"]
+        assert daily[arm]["mean_reward"] == pytest.approx(own["mean_reward"], abs=1e-12)
+    assert linucb("inspect", "both.avro")["events"] == (4 * 24 - 2) * 60
 
 
 def anchors(page):

@@ -1,5 +1,7 @@
 """Model files of released formats open, decide and resume as plain arithmetic on their events says."""
 
+from linucb.features.records import record_encoder
+from linucb.io.store import ModelStore
 import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest
@@ -88,7 +90,17 @@ def test_format_2_opens_with_its_hashes_and_its_positions():
     assert_close(inspected(FOLDER / "format2-positions.avro")["beta"], expected.beta)
 
 
+@pytest.mark.parametrize("kind", ["automatic", "shared"])
+def test_format_3_encodes_records_as_it_did_when_it_was_written(kind):
+    model = ModelStore(FOLDER / f"format3-{kind}.avro").load()
+    reader, (precisions, means) = record_encoder(model.settings), model.settings.penalty
+    x = np.array([reader.event({"age": e["age"], "device": e["device"]}, "a") for e in EVENTS])
+    b = x.T @ [event["reward"] for event in EVENTS] + precisions * means
+    (snapshot,) = model.arms.values()
+    assert_close(snapshot.theta, np.linalg.solve(np.diag(precisions) + x.T @ x, b))
+
+
 @pytest.mark.parametrize("version", range(1, model_file.FORMAT + 1))
 def test_every_format_has_a_file_of_each_kind(version):
-    kinds = {1: KINDS, 2: ["shared", "positions"]}[version]
+    kinds = {1: KINDS, 2: ["shared", "positions"], 3: ["automatic", "shared"]}[version]
     assert {f"format{version}-{kind}.avro" for kind in kinds} <= {path.name for path in FOLDER.iterdir()}

@@ -1,12 +1,12 @@
 """Model files of released formats open, decide and resume as plain arithmetic on their events says."""
 
-from linucb.features.records import record_encoder
-from linucb.io.store import ModelStore
 import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest
 
 from linucb import Bandit, model_file
+from linucb.features.records import record_encoder
+from linucb.io.store import ModelStore
 from tests import shop
 from tests.reference import JointRidge, assert_close
 from tests.support import ROOT, inspected, linucb, read_jsonl, write_jsonl

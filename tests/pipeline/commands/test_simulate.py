@@ -154,7 +154,7 @@ def test_wrong_calls(options, message):
 @pytest.mark.slow
 def test_magic_makes_the_mistakes_of_explicit_solves():
     path = shared("data/uci/magic.csv.gz")
-    options = ("--standardize", "--intercept", "--rounds", 10_000)
+    options = ("--standardize", "--intercept", "--alpha", 1, "--rounds", 10_000)
     # One run's mistakes have a standard deviation of 29, so the mean of 40 is good to about 5.
     (ours,) = linucb(*labelled(path, "class"), *options, "--runs", 40)
     (context_free,) = linucb(*labelled(path, "class"), *options, "--policy", "ucb1")

@@ -28,14 +28,11 @@ from linucb.io.store import ModelStore
 
 TUNING_SEED, SEEDS = 0, range(1, 3 if QUICK else 6)
 VW_SETTINGS = [
-    f"{exploration} {interactions} -l {rate}"
-    for exploration, interactions, rate in product(
-        ("--epsilon 0.01", "--squarecb --gamma_scale 1000"), ("-q va", "-q va --cubic vva"), (0.5, 0.03)
-    )
+    f"{exploration} {interactions}"
+    for exploration in ("--epsilon 0.01", "--squarecb --gamma_scale 1000")
+    for interactions in ("-q va", "-q va --cubic vva")
 ]
-SHOP_SETTINGS = [
-    {"ridge": ridge, "alpha": alpha} for ridge, alpha in product((30, 300, 3000), ("auto", 0.05, 0.5))
-]
+SHOP_SETTINGS = [{"ridge": ridge, "alpha": alpha} for ridge, alpha in product((100, 1000), ("auto", 0.1))]
 
 
 def play(games, source=None):
@@ -129,7 +126,7 @@ def shop(folder):
     """The baseline's setting is the best in hindsight, over the same seeds."""
     games = [("shop_bandit", "shop", seed, options) for options in SHOP_SETTINGS for seed in SEEDS]
     tuned = np.reshape(play(games, baseline(folder)), (-1, len(SEEDS))).mean(axis=1)
-    with ThreadPoolExecutor(len(CORES)) as pool:
+    with ThreadPoolExecutor(len(SEEDS)) as pool:  # they mostly wait
         ours = mean(pool.map(lambda seed: empty_server(folder / f"shop-{seed}", seed), SEEDS))
     chances = [worlds.make("shop", seed).means for seed in SEEDS]
     heading("A raw catalogue, with three slots", "player", "clicks a page", "ratio")

@@ -202,11 +202,21 @@ class Forgetting:
         if not len(events):
             return None
         if self.rules and self.rewards:
-            return Loader().join(log, [events], self.rewards, settings, self.rules) or None
+            joined = Loader().join(log, [events], self.rewards, settings, self.rules)
+            return self._as_learned(joined) if joined else None
         if self.rules:
             events = events.take(~events.unseen)
             return replace(events, rewards=np.full(len(events), self.rules.default_reward)).distinct()
         return events
+
+    def _as_learned(self, events: Events) -> Events:
+        """Rewards that the model has not read yet are left to the run that amends its open joins."""
+        if not self.model.carried:
+            return events
+        carried = Carried.from_text(self.model.carried).decisions
+        learned = dict(zip(carried.keys(), np.where(carried.unseen, np.nan, carried.rewards), strict=True))
+        rewards = np.array(list(map(learned.get, events.keys(), events.rewards)))
+        return replace(events, rewards=rewards).take(~np.isnan(rewards))
 
     def _doubtful(self, events: Events) -> Bools:
         """The events that a stream may have learned with another reward than the log now gives them."""

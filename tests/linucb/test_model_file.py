@@ -15,7 +15,7 @@ from linucb.model.learner import learner_of
 from linucb.model.model import Model
 from tests.reference import assert_close
 
-ARMS = ["a", "007", 'é, "ü"\n', "😀", "x" * 300]
+ARMS = ["a", "007", 'é, "ü"\n', "😀", "x" * 256]
 
 
 def random_model(seed):

@@ -57,7 +57,7 @@ def main() -> None:
     # With a cache, a state that this worker has written is not fetched again by a call that waits.
     options = json_format.MessageToDict(info.pipeline_options)
     options[_CACHE_OPTION] = int(options.get(_CACHE_OPTION) or 0) or _CACHE_MEGABYTES
-    statecache.get_deep_size = weight  # type: ignore[assignment]
+    statecache.get_deep_size = weight
     os.environ.update(
         WORKER_ID=args.id,
         PIPELINE_OPTIONS=json.dumps(options),

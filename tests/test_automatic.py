@@ -117,6 +117,7 @@ def test_a_bandit_learns_a_table(tmp_path):
     assert accuracy(bandit) > 0.85
 
 
+@pytest.mark.slow
 def test_a_small_model_is_fitted_again_when_it_is_resumed(tmp_path):
     first = trained(tmp_path, log()[:20], name="first")
     second = trained(tmp_path, log()[20:], "--resume", first, name="second")
@@ -124,6 +125,7 @@ def test_a_small_model_is_fitted_again_when_it_is_resumed(tmp_path):
     assert accuracy(Bandit.load(second)) > 0.85
 
 
+@pytest.mark.slow
 def test_decisions_and_rewards_give_the_model_of_their_events(tmp_path):
     decisions = [{key: value for key, value in r.items() if key != "reward"} for r in log()]
     rewards = [{key: r[key] for key in ("event_id", "timestamp", "reward")} for r in log() if r["reward"]]
@@ -188,6 +190,7 @@ def test_the_job_scores_as_the_bandit_does(model, tmp_path):
         assert found[decision.event_id]["score"] == pytest.approx(decision.score)
 
 
+@pytest.mark.slow
 def test_columns_that_must_not_be_used_are_left_out_and_the_summary_says_why(tmp_path):
     random = np.random.default_rng(2)
     records = [
@@ -210,6 +213,7 @@ def test_columns_that_must_not_be_used_are_left_out_and_the_summary_says_why(tmp
     assert "after the outcome" in str(inspected(tmp_path / "m.avro")["encoding"])
 
 
+@pytest.mark.slow
 def test_use_and_ignore_pick_columns(tmp_path):
     for options, used in [
         (("--use", "age,device"), {"age", "device"}),
@@ -290,6 +294,7 @@ def test_the_decisions_do_not_depend_on_the_unit_of_the_rewards():
     assert played(1.0) == played(1024.0)
 
 
+@pytest.mark.slow
 def test_the_encoding_of_many_arms_is_small():
     random, bandit = np.random.default_rng(5), Bandit()
     table = pd.DataFrame(random.normal(size=(3000, 8)), columns=list("abcdefgh"))
@@ -297,6 +302,7 @@ def test_the_encoding_of_many_arms_is_small():
     assert 8 < len(bandit.features) <= 32
 
 
+@pytest.mark.slow
 def test_a_raw_catalogue_gives_a_shared_only_model_and_a_new_item_a_fair_trial(tmp_path):
     random = np.random.default_rng(6)
     items = [{"arm": f"i{n}", "price": 5 + 50 * n, "stock": int(random.integers(50_000))} for n in range(40)]

@@ -24,6 +24,7 @@ def test_regret_is_0_for_the_best_pages_and_1_for_random_ones():
     assert worlds.regret(world, [[0, 1, 2]] * 4000)[0] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [1, 3])
 @pytest.mark.parametrize(("player", "options"), [(Ours, {"alpha": 0.3}), (VowpalWabbit, "--squarecb")])
 def test_a_player_learns_an_easy_world(player, options, slots):

@@ -79,6 +79,7 @@ def test_a_reload_takes_the_new_files_policy():
     assert [alpha_of(bandit.choose([1], ["a"])) for bandit in (following, fixed)] == approx([0.25, 5])
 
 
+@pytest.mark.slow
 def test_another_policy_is_no_change_of_settings():
     words = "--events", "events", "--model", "m.avro", "--features", "age"
     for day, options in enumerate([("--alpha", 2), ("--epsilon", 0.5)]):
@@ -91,6 +92,7 @@ def test_another_policy_is_no_change_of_settings():
     assert_is_fresh("both.avro", LOG + shown(1, 60) + shown(2, 60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "features"),
     [
@@ -116,6 +118,7 @@ def test_named_categories_take_any_spelling_and_arms_stay_exact(options):
     assert [bandit.choose({"city": city}).mean for city in ("caFé", "none")] == approx([3 / 4, 1 / 2])
 
 
+@pytest.mark.slow
 def test_a_stored_model_keeps_its_exact_spelling():
     ModelStore("m.avro").save(Model(Settings(Encoder.of(categorical={"city": ["Rome"]}))))
     log = write_jsonl(Path("1.jsonl"), [{"arm": "a", "city": "rome", "reward": 1}])
@@ -134,6 +137,7 @@ def with_catalogue(*prices):
     return Bandit.load("m.avro", catalogue="items.csv").scores({"spend": 1})
 
 
+@pytest.mark.slow
 def test_a_catalogues_numbers_are_read_and_scaled_in_any_unit():
     plain = with_catalogue(1, 2, 6, 3)
     items = inspected("m.avro")["items"]

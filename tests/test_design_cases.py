@@ -49,6 +49,7 @@ def run_script(script, folder, python=(sys.executable,), **variables):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_one_requests_candidate_object_is_not_on_offer_to_the_next(tmp_path):
     catalogue = write_prices(tmp_path)
     model = trained(tmp_path, EVENTS, "--arm-features", catalogue)
@@ -89,6 +90,7 @@ def test_save_writes_to_the_object_store_that_load_reads(tmp_path):
     assert found == {"objects": ["bucket/m.avro"], "mean": pytest.approx(3 / 2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prices", [PRICES, PRICES | {"c": 3}], ids=["same items", "a new item"])
 def test_open_joins_outlast_loading_with_a_catalogue_and_saving(tmp_path, prices):
     shown = [{name: value for name, value in event.items() if name != "reward"} for event in EVENTS]
@@ -119,6 +121,7 @@ def test_a_refused_event_adds_no_positions(tmp_path):
     assert linucb("inspect", tmp_path / "after.avro") == linucb("inspect", tmp_path / "before.avro")
 
 
+@pytest.mark.slow
 def test_a_fields_letter_case_matters_neither_to_the_job_nor_to_a_bandit(tmp_path):
     events = [{"arm": "a", "device": "ios", "reward": 1}, {"arm": "b", "device": "web", "reward": 1}]
     model = trained(tmp_path, events, "--categorical", "device")
@@ -148,6 +151,7 @@ def test_a_short_script_after_a_fresh_install_leaves_no_thread_to_wait_for(tmp_p
     assert run_script(CHOOSE_AND_END, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "empty")) == []
 
 
+@pytest.mark.slow
 def test_a_visitors_own_model_version_costs_it_no_features(tmp_path):
     visitor = {"width": 0.5, "score": 2.0, "mean": -1.0, "candidates": [{"arm": "a", "price": 1}]}
     options = "--shared-only", "--hash-dimension", 32, "--features", "width,score,mean"

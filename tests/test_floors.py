@@ -41,6 +41,7 @@ def source_modules():
     }
 
 
+@pytest.mark.slow
 def test_no_import_goes_round_in_a_cycle():
     """Imports inside functions count too."""
     modules, needs = source_modules(), {}

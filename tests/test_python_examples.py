@@ -29,6 +29,7 @@ def test_a_pipeline_of_ones_own(ran):
     assert [record["reason"] for record in read_jsonl(folder / "rejected.jsonl")] == ["unmatched_reward"]
 
 
+@pytest.mark.slow
 def test_a_served_decision_can_be_learned(ran):
     folder, _ = ran
     summary = linucb(

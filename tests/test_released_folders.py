@@ -63,6 +63,7 @@ def test_a_server_learns_nothing_twice_and_answers_a_retry_as_before(tmp_path):
     assert not [path for path in (server.data, *server.data.rglob("*")) if path.stat().st_mode & 0o077]
 
 
+@pytest.mark.slow
 def test_a_batch_amends_the_carried_joins_and_keeps_the_retired_arm(tmp_path):
     released, model = MODELS / "format2-carried.avro", tmp_path / "model.avro"
     assert_is_ridge(released, rewarded(SHOWN, CLICKS))
@@ -78,6 +79,7 @@ def test_a_batch_amends_the_carried_joins_and_keeps_the_retired_arm(tmp_path):
         assert bandit.choose([1, -1, 2], ["b", "c"]).arm == "c"
 
 
+@pytest.mark.slow
 def test_a_catalogue_model_scores_its_items_and_resumes(tmp_path):
     released, model = MODELS / "format1-catalogue.avro", tmp_path / "model.avro"
     catalogue, old = shutil.copy(MODELS / "items.jsonl", tmp_path), read_jsonl(MODELS / "events.jsonl")

@@ -61,6 +61,7 @@ def test_it_opens(kind):
     assert_holds(FOLDER / f"format1-{kind}.avro", kind, EVENTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_resumes_and_knows_the_file_that_it_has_learned(tmp_path, kind):
     model = tmp_path / "model.avro"

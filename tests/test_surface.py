@@ -157,6 +157,7 @@ def test_a_json_result_keeps_its_keys(files, tmp_path, command, keys):
     assert [key for key in keys if not has(result, key.split("."))] == []
 
 
+@pytest.mark.slow
 def test_records_keep_their_fields(tmp_path):
     """A field that is read is shown to be so by a value that it cannot hold."""
     fields, model, bad = table("record"), tmp_path / "model.avro", tmp_path / "bad.jsonl"

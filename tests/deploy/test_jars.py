@@ -95,6 +95,7 @@ def test_the_classes_that_replace_beams_were_written_for_this_beam():
     assert (version("apache-beam"), replaced) == ("2.77.0", {"ServerFactory", "UnboundedSourceWrapper"})
 
 
+@pytest.mark.slow
 def test_the_script_that_a_task_manager_runs_takes_its_arguments():
     script, environment = ROOT / "pipeline" / "runners" / "worker.sh", {"LINUCB_PYTHON": sys.executable}
     told = subprocess.check_output([script, "--help"], env=os.environ | environment, text=True)

@@ -117,6 +117,7 @@ def test_an_append_costs_the_same_however_long_the_file_is(watched, bytes_read, 
     assert watched.ids == list(range(count + 5))
 
 
+@pytest.mark.slow
 def test_an_append_costs_the_same_however_many_files_were_learned(watched, bytes_read):
     log, costs, steps = watched.folder / "log.jsonl", [], []
     log.write_text(lines(0, 100))

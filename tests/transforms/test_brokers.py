@@ -145,6 +145,7 @@ def json_with(name, value):
     return json.dumps(EVENT | {name: "?"}).replace('"?"', value).encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*EVENT, "weight"])
 def test_json_decoded_at_once_means_what_each_message_does(name):
     usual, format = json.dumps(EVENT).encode(), Json(Reading())
@@ -165,6 +166,7 @@ def test_names_keep_their_spelling_and_messages_their_bounds():
         assert_same_as_one_by_one(format, values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_avro", [False, True])
 def test_a_damaged_message_in_a_pack_is_judged_as_it_would_be_alone(tmp_path, in_avro):
     types = TYPES | {"weight": ["null", "float"], "seen": "boolean", "timestamp": "long"}

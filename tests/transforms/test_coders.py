@@ -59,6 +59,7 @@ def test_requests_give_the_same_decisions(tmp_path, kind, more):
     assert passed(coded).to_lines() == plain.to_lines()
 
 
+@pytest.mark.slow
 def test_no_block_of_a_job_is_pickled(tmp_path, monkeypatch):
     for kind in (Events, Snapshot, Ledger, Rewards, RequestBlock, DecisionBlock):
         monkeypatch.setattr(kind, "__reduce_ex__", lambda block, _: pytest.fail(f"{type(block)} was pickled"))

@@ -38,6 +38,7 @@ def trained(folder, events, name="trained.avro"):
     return folder / name
 
 
+@pytest.mark.slow
 def test_a_restore_skips_what_its_first_run_did_though_the_model_has_moved_on(tmp_path, capsys):
     events = random_events(20)
     live = trained(tmp_path, events[:10], "live.avro")
@@ -54,6 +55,7 @@ def test_a_restore_skips_what_its_first_run_did_though_the_model_has_moved_on(tm
     assert begin(tmp_path, "--restored").history_end == end
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("timestamp", "said"),
     [(None, "had timestamps"), (1_700_000_001, "from the future")],
@@ -70,6 +72,7 @@ def test_a_model_with_no_usable_end_is_refused(tmp_path, monkeypatch, timestamp,
     assert not start.StartFolder(str(tmp_path / "live.avro")).exists()
 
 
+@pytest.mark.slow
 def test_by_default_only_what_the_model_may_hold_is_skipped(tmp_path):
     log = [
         {"arm": arm, "reward": 1, "context": [1], "timestamp": 1e9 + at} for arm, at in (("a", 9), ("b", 5))
@@ -90,6 +93,7 @@ def test_by_default_only_what_the_model_may_hold_is_skipped(tmp_path):
         assert_that(kept | beam.FlatMap(lambda found: list(found.ids)), equal_to(expected))
 
 
+@pytest.mark.slow
 def test_a_start_folder_that_is_left_over_makes_no_jar_a_restore(tmp_path):
     def shards(*words):
         return begin(tmp_path, *words, beam_words=["--output_executable_path=job.jar"]).join_shards

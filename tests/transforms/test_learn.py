@@ -42,6 +42,7 @@ def test_the_published_coefficients_come_from_the_step_and_not_from_the_ledger(t
     assert_close([decision.mean, decision.width], [(prior + correction)[0], a_inv[0, 0] ** 0.5])
 
 
+@pytest.mark.slow
 def test_a_change_to_the_kernel_shows_in_what_train_and_the_stream_publish(tmp_path, marked_kernel):
     """The last feature is always 0, so nothing else gives it a coefficient."""
     model, event = tmp_path / "model.avro", {"arm": "a", "reward": 1, "context": [1, 0]}
@@ -85,6 +86,7 @@ def test_an_unknown_way_of_learning_is_refused_at_once():
         LearnArms(SETTINGS, learn="fast")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learn", "summed"), [("auto", 0), ("summed", 600)])
 def test_arms_too_many_for_the_buffer_are_stepped_unless_told_otherwise(tmp_path, monkeypatch, learn, summed):
     monkeypatch.setattr("transforms.learn._BUFFER_NUMBERS", 700)

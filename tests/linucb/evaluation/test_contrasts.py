@@ -27,6 +27,7 @@ def trained(folder, items, *options):
     return {(effect.pop("items"), effect.pop("visitors")): effect for effect in found}
 
 
+@pytest.mark.slow
 def test_planted_effects_are_clear_and_in_the_users_units(tmp_path):
     effects = trained(tmp_path, {"kind": KINDS, "price": PRICES}, "--features=age", "--standardize")
     for kind in range(4):
@@ -45,6 +46,7 @@ def test_planted_effects_are_clear_and_in_the_users_units(tmp_path):
     assert own.values[-1] == pytest.approx(REWARDS[shown].mean(), abs=0.01) and own.margins[-1] < 0.03
 
 
+@pytest.mark.slow
 def test_an_effect_and_its_interval_are_those_of_the_joint_regression(tmp_path):
     """The brand says which kind an item is, so the kinds are compared as they come."""
     brands = np.array(list("abcdefgh"))[np.arange(ITEMS) % 8]

@@ -6,6 +6,7 @@ from linucb.evaluation.simulation import Run, contenders, generator, linear_worl
 from linucb.policy.policy import POLICIES, make_policy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_simulated_policy_chooses_what_a_bandit_would(name):
     world = linear_world(4, 3, noise=0.5, ridge=2.0, rounds=150, random=generator(0, 0))

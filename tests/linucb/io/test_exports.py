@@ -132,6 +132,7 @@ def test_our_decisions_keep_an_arm_called_null(tmp_path):
     assert read_events(path, features=["age"]).events == [("NULL", 1, [2])]
 
 
+@pytest.mark.slow
 def test_json_may_leave_out_its_nulls(tmp_path):
     first = write_jsonl(tmp_path / "0.jsonl", [{**record, "coupon": "spring"} for record in RECORDS[:3]])
     second, model = write_jsonl(tmp_path / "1.jsonl", RECORDS[3:]), tmp_path / "m.avro"
@@ -178,6 +179,7 @@ def test_gaps_are_filled(tmp_path, missing, fill, standardize):
     np.testing.assert_allclose([context for _, _, context in read.events], expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_model_remembers_its_means_for_score_resume_and_bandit(tmp_path):
     model, output = tmp_path / "m.avro", tmp_path / "d.jsonl"
     log = saved(tmp_path / "e.csv", "arm,reward,age\na,1,1\na,1,3\na,1,\na,x,100\n")

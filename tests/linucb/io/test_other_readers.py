@@ -99,6 +99,7 @@ def test_rewards_are_advised_their_own_options(tmp_path):
     assert rewards(path, Reading(**options)) == [("r1", 2, MARCH_1)]
 
 
+@pytest.mark.slow
 def test_a_model_remembers_how_its_rewards_were_read(tmp_path):
     def run(day, *options):
         shown = saved(tmp_path / f"{day}.csv", f"event_id,timestamp,arm,x\n{day},2024-03-01,a,1\n")

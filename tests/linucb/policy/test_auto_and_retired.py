@@ -15,6 +15,7 @@ def test_alpha_auto_by_hand():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"policy": "thompson"}, {"policy": "ucb1"}, {"half_life": 100}], ids=str
 )
@@ -35,6 +36,7 @@ def test_alpha_auto_chooses_alike_in_any_unit_of_reward(options):
     assert plain == list(choices(100.0)) == list(choices(1e-10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"shared_only": True}, {"control": 1.0}, {"policy": "random"}], ids=str
 )

@@ -69,6 +69,7 @@ def assert_same(found, expected):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_kind_of_model_is_stepped_exactly_between_choices(tmp_path, monkeypatch, kind):
     settings, random, events, seconds = MODELS[kind], np.random.default_rng(0), [], 0.0
@@ -101,6 +102,7 @@ def test_every_kind_of_model_is_stepped_exactly_between_choices(tmp_path, monkey
     assert len(solved) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", POLICIES, ids=str)
 @pytest.mark.parametrize("kind", [*MODELS, "shared-only"])
 def test_one_request_a_block_and_the_interpreter_decide_alike(tmp_path, kind, options):

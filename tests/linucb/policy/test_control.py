@@ -19,6 +19,7 @@ def trained(**options):
     return bandit
 
 
+@pytest.mark.slow
 def test_the_control_group_is_uniform_and_the_treatment_is_the_policy():
     decisions = trained(control=0.3, epsilon=0.3).choose_many(ONES, event_ids=IDS)
     plain = trained(epsilon=0.3).choose_many(ONES, event_ids=IDS)
@@ -67,6 +68,7 @@ def test_wrong_options_are_refused(options):
         Bandit(1, **options)
 
 
+@pytest.mark.slow
 def test_score_and_bandit_agree_and_neither_shows_a_retired_arm(tmp_path):
     trained().save(path := tmp_path / "model.avro")
     model = ModelStore(path).load()

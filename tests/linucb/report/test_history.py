@@ -13,6 +13,7 @@ def model_of(bandit, folder):
     return ModelStore(folder / "model.avro").load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("half_life", [None, "1h"])
 def test_each_period_has_the_mean_of_its_own_rewards(tmp_path, half_life):
     bandit, history, chance = (

@@ -104,6 +104,7 @@ def test_a_decision_has_the_best_upper_bound_and_is_logged_as_it_is_answered(cal
     assert logged(tmp_path / "decisions") == answers and len({a["event_id"] for a in answers}) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0, 0.4])
 def test_the_decisions_are_those_of_the_batch_job(tmp_path, epsilon):
     events = [
@@ -324,6 +325,7 @@ ODD_VALUES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("features", "slots"),
     [
@@ -381,6 +383,7 @@ def test_an_id_is_one_request_in_any_worker_and_within_a_list(call, tmp_path, mo
     assert logged(tmp_path / "decisions") == [answer[1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grace", "clicked"), [(30_000_000, False), (30_000_000, True), (0, True)])
 def test_a_retry_never_gets_a_retired_arm_and_the_one_shown_is_learned(tmp_path, model, grace, clicked):
     call, request = Caller(tmp_path, model, grace=grace), {"event_id": "1", "context": [1, 0, 0]}

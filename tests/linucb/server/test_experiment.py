@@ -32,6 +32,7 @@ def decision(name, now, group="control"):
     return {"event_id": str(name), "timestamp": now, "arm": "a", "group": group, "control_share": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, -(10**7)], ids=["the server's times", "the caller's times"])
 def test_each_decision_counts_once_with_its_rewards_through_restarts_and_deletions(tmp_path, offset):
     chance, kept, coming = random.Random(0), opened(tmp_path), {}

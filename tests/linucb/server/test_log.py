@@ -108,6 +108,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_follows_a_change_to_the_file_being_written_is_stored(tmp_path, change):
     log, (make, kept) = opened(tmp_path), CHANGES[change]

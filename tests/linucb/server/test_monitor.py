@@ -30,6 +30,7 @@ def test_a_join_that_goes_badly_is_told_of(tmp_path, counts, words):
     assert len(warnings) == bool(words) and all(word in warnings[0] for word in words)
 
 
+@pytest.mark.slow
 def test_stray_rewards_are_told_of_at_once_after_a_healthy_hour_and_then_no_more(tmp_path):
     loop, records, warned = monitor(tmp_path), Counter(), []
     for second in range(0, 5400, 5):

@@ -22,6 +22,7 @@ def files(tmp_path_factory):
     return write_jsonl(folder / "later.jsonl", named(LATER)), folder / "full.avro", folder / "part.avro", past
 
 
+@pytest.mark.slow
 def test_the_difference_is_that_of_the_two_estimates_with_a_paired_interval(files):
     log, full, part, _ = files
     found = linucb("evaluate", log, "--model", full, "--baseline", part)
@@ -36,6 +37,7 @@ def test_the_difference_is_that_of_the_two_estimates_with_a_paired_interval(file
     assert "worse: the model earns" in attempt("evaluate", log, "--model", part, "--baseline", full).out
 
 
+@pytest.mark.slow
 def test_a_model_is_no_better_than_itself_and_a_trained_baseline_is_named(files, tmp_path):
     log, full, _, past = files
     same = linucb("evaluate", log, "--model", full, "--baseline", full)

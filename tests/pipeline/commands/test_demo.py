@@ -15,6 +15,7 @@ from linucb.features.columns import UNUSED
 from tests.support import ROOT, attempt, inspected, linucb
 
 
+@pytest.mark.slow
 def test_the_demo_learns_its_log_and_beats_it(tmp_path):
     result = linucb("demo", tmp_path)
     with open(tmp_path / "events.csv", newline="") as file:

@@ -266,6 +266,7 @@ def test_dedup_counts_a_repeated_event_once(evaluate, shop):
     assert_same(found, evaluate(shop, LATER[:500]))
 
 
+@pytest.mark.slow
 def test_a_hybrid_model_with_a_half_life_is_judged_and_knows_its_events(evaluate, tmp_path):
     past, later = ([e | {"shared_context": [e["timestamp"] % 3]} for e in part] for part in (PAST, LATER))
     model = train(tmp_path, past, "--half-life", "10m")

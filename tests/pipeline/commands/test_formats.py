@@ -39,6 +39,7 @@ def assert_has_learned(path, shown, slots=None):
             assert (found[arm].mean, found[arm].width) == pytest.approx((rating.mean, rating.width), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_log_is_learned_judged_and_replayed(folder):
     picks = np.random.default_rng(0).integers(3, size=600).tolist()
     shown = [(n, index, int(index == LIKED[n % 2]), 1 + (n % 5 == 0), 0) for n, index in enumerate(picks)]
@@ -67,6 +68,7 @@ def test_a_log_is_learned_judged_and_replayed(folder):
     assert linucb("replay", *log[:3], "--alpha", 0.3)[0]["mean_reward"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"EventId": None}])
 def test_pages_are_learned_and_judged(folder, more):
     random = np.random.default_rng(1)
@@ -96,6 +98,7 @@ def test_apprentice_mode_needs_a_word_from_the_user(folder):
     assert (judged["events"], judged["out_of_range"]) == (30, 60)
 
 
+@pytest.mark.slow
 def test_a_grown_log_is_resumed(folder):
     lines = [single(n, n % 3, n % 2) for n in range(100)]
     words = "train", "log", "--format", "dsjson", "--model", "m.avro"

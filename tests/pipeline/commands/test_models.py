@@ -34,6 +34,7 @@ def chosen():
     return {decision["arm"] for decision in read_jsonl("d.jsonl")}
 
 
+@pytest.mark.slow
 def test_a_retired_arm_is_never_chosen_is_still_learned_and_comes_back():
     daily("0.jsonl")
     before = Path("m.avro").read_bytes()
@@ -52,6 +53,7 @@ def test_a_retired_arm_is_never_chosen_is_still_learned_and_comes_back():
     assert_is_fresh("m.avro", DAYS[0] + DAYS[1])
 
 
+@pytest.mark.slow
 def test_a_bad_day_is_learned_again_or_left_out():
     daily("0.jsonl")
     assert_refused("rollback m.avro", 2, "no earlier form")
@@ -70,6 +72,7 @@ def test_a_bad_day_is_learned_again_or_left_out():
     assert_is_fresh("m.avro", DAYS[0] + DAYS[2])
 
 
+@pytest.mark.slow
 def test_rollbacks_go_further_back_and_can_be_undone():
     for day in range(3):
         daily(f"{day}.jsonl")
@@ -83,6 +86,7 @@ def test_rollbacks_go_further_back_and_can_be_undone():
     assert_is_fresh("m.avro", DAYS[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [FEATURES, f"{FEATURES} --half-life 1d --shared-features visits", "--shared-only --hash-dimension 16"],
@@ -97,6 +101,7 @@ def test_merged_models_equal_one_of_all_the_logs(kind):
     assert run("train ?.jsonl --model m.avro --resume m.avro")["learned"] == 0
 
 
+@pytest.mark.slow
 def test_models_that_overlap_or_do_not_fit_are_refused():
     write_jsonl(Path("grown.jsonl"), DAYS[0] + DAYS[1])
     run(f"train 0.jsonl --model a.avro {FEATURES} --until 2025-01-01T12:00")

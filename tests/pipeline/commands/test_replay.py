@@ -100,6 +100,7 @@ def test_the_shops_random_log_is_replayed_and_its_bandit_log_refused():
     assert refused.code == 1 and "linucb evaluate" in refused.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [[], ["--shared-only", "--hash-dimension=32"], ["--half-life=5m"], ["each"]]
 )

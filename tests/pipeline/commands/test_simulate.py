@@ -74,6 +74,7 @@ def test_the_default_world_agrees_with_independent_figures(policy, rounds, mean,
     )
 
 
+@pytest.mark.slow
 def test_in_a_noisy_world_regret_grows_no_faster_than_the_root_of_the_rounds():
     regrets = [
         linucb("simulate", "--noise", 1, "--runs", 5, "--rounds", rounds)[0]["regret"]

@@ -58,6 +58,7 @@ def test_only_uniform_pages_have_known_marginals():
     assert marginals[:2] == pytest.approx(np.array([[1 / 4] * 3, [1 / 4, 1, 1 / 4]]))
 
 
+@pytest.mark.slow
 def test_random_pages_are_weighed_slot_by_slot(evaluate):
     found, chained = evaluate(EVERY_PAGE), evaluate(EVERY_PAGE, "--propensities", "conditional")
     assert values(found) + values(chained) == pytest.approx([5 + 2 + 0] * 6)
@@ -91,6 +92,7 @@ def test_rows_with_marginal_propensities_stand_alone(evaluate, column, first):
     assert values(evaluate(rows[::-1], "--propensities", "marginal")) == pytest.approx([7] * 3)
 
 
+@pytest.mark.slow
 def test_a_model_that_may_have_learned_the_pages_is_not_flattered(tmp_path):
     random, bandit, log = np.random.default_rng(0), Bandit(12, alpha=0), []
     for _ in range(1200):
@@ -132,6 +134,7 @@ def grouped(arm, group, propensity):
     return record | {"group": group, "control_share": 0.2, "timestamp": START}
 
 
+@pytest.mark.slow
 def test_a_random_control_group_stands_in_for_a_greedy_log(evaluate, model):
     control = [grouped(arm, "control", 1 / 4) for arm in "abcd"] * 150
     found = evaluate(control + [grouped("b", "treatment", 1)] * 2400)

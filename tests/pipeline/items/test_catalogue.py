@@ -59,6 +59,7 @@ def test_a_damaged_catalogue_leaves_the_last_good_one_in_use(trained, caplog):
     assert caplog.text.count("keeping the catalogue in use") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [(), ("--slots", 2)])
 def test_a_small_decision_is_learned_and_evaluated_after_the_catalogue_has_changed(trained, tmp_path, slots):
     (model, catalogue), output = trained, tmp_path / "d.jsonl"
@@ -113,6 +114,7 @@ def test_a_version_is_only_ever_a_kept_copy(trained, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_for_an_ordinary_model_a_catalogue_only_says_what_is_on_offer(tmp_path):
     (catalogue := tmp_path / "items.csv").write_text("arm\nsku1\nnew\n")
     model, output = tmp_path / "m.avro", tmp_path / "d.jsonl"

@@ -208,6 +208,7 @@ def test_what_does_not_fit_is_refused(model, tmp_path):
         Bandit(shared_only=True, slots=0)
 
 
+@pytest.mark.slow
 def test_it_is_evaluated_replayed_and_reported(model, tmp_path):
     later = shop.events(1500, seed=2)
     log = write_jsonl(tmp_path / "log.jsonl", [e | {"timestamp": e["timestamp"] + 10**6} for e in later])
@@ -231,6 +232,7 @@ def test_it_is_evaluated_replayed_and_reported(model, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_ordinary_model_reads_its_columns_from_the_candidates(tmp_path):
     log, model = write_jsonl(tmp_path / "log.jsonl", EVENTS), tmp_path / "m.avro"
     options = "--categorical", "age", "--shared-features", "price"

@@ -35,6 +35,7 @@ def model(tmp_path_factory):
     return folder / "m.avro"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [{"epsilon": 0.4}, {"policy": "thompson"}, {"policy": "random"}])
 def test_propensities_are_the_frequencies_given_the_slots_above(policy):
     count = 20_000
@@ -64,12 +65,14 @@ def test_a_hand_worked_page_and_a_request_for_another_size():
     assert taught().choose({"context": [1], "slots": 9}).to_record()["slots"] == 9
 
 
+@pytest.mark.slow
 def test_every_slot_is_learned_and_the_position_is_fitted_apart(model):
     found = inspected(model)["arms"]["*"]["theta"]
     assert_close(found, shop.shared_ridge(PAGES, D)[0])
     assert_close(found[-2:], shop.POSITIONS[1:], 0.05)
 
 
+@pytest.mark.slow
 def test_the_top_slot_does_not_flatter_an_arm_of_an_ordinary_model(tmp_path):
     """The worse arm is nearly always on top, where anything earns 0.5 more."""
     worths, orders = {"poor": 0.2, "good": 0.4}, [("poor", "good")] * 9 + [("good", "poor")]
@@ -142,6 +145,7 @@ def test_a_model_gains_positions_on_resume(tmp_path):
     assert_close(inspected(model)["arms"]["*"]["theta"], shop.shared_ridge(events + PAGES[:50], D)[0])
 
 
+@pytest.mark.slow
 def test_a_reward_for_a_lower_arm_of_top_k_is_set_aside(tmp_path):
     decision = taught().choose([1], event_id="e", top_k=3).to_record()
     log, words = write_jsonl(tmp_path / "d.jsonl", [decision]), ("--model", tmp_path / "m.avro")
@@ -163,6 +167,7 @@ def chance_of(page, scores, epsilon):
         yield chance
 
 
+@pytest.mark.slow
 def test_evaluation_of_every_possible_page_gives_the_policys_exact_value(model, tmp_path):
     """A log that holds each order once is the uniform policy's whole distribution."""
     bandit, log, truth = Bandit.load(model), [], []
@@ -209,6 +214,7 @@ def test_replay_takes_the_top_slot_and_says_so(tmp_path):
     assert (result.code, "only the top slot" in result.err) == (0, True), result.err
 
 
+@pytest.mark.slow
 def test_a_request_asks_for_its_size_only_under_the_option(model, tmp_path):
     requests = [request_of(PAGES[0]) | {"slots": size} for size in (1, None, 0)]
     words = write_jsonl(tmp_path / "r.jsonl", requests), "--model", model, "--output", tmp_path / "d.jsonl"

@@ -104,6 +104,7 @@ def test_tied_candidates_share_the_requests(plain):
     assert values(plain.case("again"), "arm") == arms[:100]
 
 
+@pytest.mark.slow
 def test_alpha_multiplies_the_width_whatever_the_type_of_a_number(tmp_path):
     ones = {"float": 1.0, "integer": 1, "truth": True}
     events = [event(arm, [one], 1) for arm, one in ones.items()] * 3
@@ -111,6 +112,7 @@ def test_alpha_multiplies_the_width_whatever_the_type_of_a_number(tmp_path):
     assert values(result.decisions, "mean", "width", "score") == approx([0.75, 0.5, 1.75] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn", ["auto", "per-event", "summed"])
 def test_the_ridge_holds_for_seen_and_unseen_arms(tmp_path, learn):
     result = run(tmp_path, [event("a", [1], 1)], [request([1], "new")], "--ridge", 4, "--learn", learn)
@@ -118,6 +120,7 @@ def test_the_ridge_holds_for_seen_and_unseen_arms(tmp_path, learn):
     assert values(result.decisions, "score") == approx([0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn", ["per-event", "summed"])
 @pytest.mark.parametrize("case", ["epoch-seconds", "price-twice", "two-timestamps"])
 def test_unscaled_columns_match_exact_arithmetic(tmp_path, case, learn):
@@ -133,6 +136,7 @@ def test_unscaled_columns_match_exact_arithmetic(tmp_path, case, learn):
     assert result.summary["rebuilds"] == (1 if learn == "per-event" else 0)
 
 
+@pytest.mark.slow
 def test_resuming(tmp_path):
     model = tmp_path / "model.avro"
     first = write_jsonl(tmp_path / "first.jsonl", [event("a", [1], 1), event("a", [1], 0)])
@@ -152,12 +156,14 @@ def test_resuming(tmp_path):
     assert (arm["theta"], arm["count"]) == ([approx(0.5)], 3)
 
 
+@pytest.mark.slow
 def test_epsilon_is_spread_over_every_arm(tmp_path):
     events = [event("a", [1], 1), event("b", [1], 0), event("c", [1], 0)]
     result = run(tmp_path, events, [request([1], event_id=n) for n in range(200)], "--epsilon", 0.3)
     assert {d["arm"]: d["propensity"] for d in result.decisions} == approx({"a": 0.8, "b": 0.1, "c": 0.1})
 
 
+@pytest.mark.slow
 def test_an_unseen_arm_gains_from_the_shared_coefficients(tmp_path):
     requests = [request([1], arm, shared_context=[1]) for arm in "ab"]
     result = run(tmp_path, [event("a", [1], 1, shared_context=[1])], requests)
@@ -165,6 +171,7 @@ def test_an_unseen_arm_gains_from_the_shared_coefficients(tmp_path):
     assert [width**2 for width in values(result.decisions, "width")] == approx([2 / 3, 5 / 3])
 
 
+@pytest.mark.slow
 def test_forgetting(tmp_path):
     pair = [(1, 1999 * HOUR), (0, 2000 * HOUR)]
     events = [

@@ -30,6 +30,7 @@ def resume(line):
     return attempt("train", "1.jsonl", "--model", "m.avro", "--resume", "m.avro", *line.split())
 
 
+@pytest.mark.slow
 def test_a_feature_is_added_and_one_dropped_with_another_ridge_and_the_same_scaling():
     train("0.jsonl --features age,spend --intercept --standardize")
     scaling = inspected("m.avro")["scaling"]
@@ -43,6 +44,7 @@ def test_a_feature_is_added_and_one_dropped_with_another_ridge_and_the_same_scal
     assert_is_fresh("m.avro", FIRST, 1, ["age", "spend", "intercept"])
 
 
+@pytest.mark.slow
 def test_a_change_needs_no_new_event_and_may_be_asked_for_twice():
     train("1.jsonl --features age --categorical device --intercept")
     assert resume("--drop-features Device,intercept --ridge 0.5").code == 0
@@ -57,6 +59,7 @@ def test_a_pattern_drops_no_feature_that_a_days_file_lacks():
     assert result.code == 2 and "'spend'" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [2, 5])
 def test_a_context_grows_or_shrinks_at_its_end_when_asked(length):
     old, new = random_events(200), random_events(200, dimension=length, seed=1)
@@ -67,6 +70,7 @@ def test_a_context_grows_or_shrinks_at_its_end_when_asked(length):
     assert_is_ridge("m.avro", [e | {"context": [*e["context"], 0, 0][:length]} for e in old] + new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "before", "after"),
     [
@@ -85,6 +89,7 @@ def test_every_kind_of_model_changes_exactly(kind, before, after):
     assert_same_model("m.avro", "fresh.avro")
 
 
+@pytest.mark.slow
 def test_a_column_of_the_item_table_is_dropped():
     train("0.jsonl --features age --arm-features items.csv")
     assert "dropping price" in resume("--drop-features price --arm-features items.csv").err
@@ -93,6 +98,7 @@ def test_a_column_of_the_item_table_is_dropped():
     assert_same_model("m.avro", "fresh.avro")
 
 
+@pytest.mark.slow
 def test_the_item_table_gains_a_column_and_a_category_when_asked():
     train("0.jsonl --features age --arm-features items.csv")
     Path("items.csv").write_text("arm,kind,price,stars\nhat,wear,20,4\nmug,home,5,1\npen,desk,2,3\n")
@@ -101,6 +107,7 @@ def test_the_item_table_gains_a_column_and_a_category_when_asked():
     assert_same_model("m.avro", "fresh.avro")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "said"),
     [

@@ -13,6 +13,7 @@ EVENTS = random_events(40)
 START = EVENTS[0]["timestamp"]
 
 
+@pytest.mark.slow
 def test_every_record_and_file_is_accounted_for(tmp_path):
     bad = [EVENTS[20] | change for change in ({"reward": float("nan")}, {"context": [1]}, {"arm": None})]
     logs, model = tmp_path / "logs", tmp_path / "m.avro"
@@ -39,6 +40,7 @@ def test_every_record_and_file_is_accounted_for(tmp_path):
     assert [r["record"] for r in rejected[1:]] == [*bad[1:], "{broken"]
 
 
+@pytest.mark.slow
 def test_too_many_rejected_fail_the_run_and_a_mended_run_empties_their_file(tmp_path):
     model, kept = tmp_path / "m.avro", tmp_path / "bad" / "kept.jsonl.gz"
     log = write_jsonl(tmp_path / "e.jsonl", [*EVENTS, EVENTS[0] | {"reward": "n/a"}])
@@ -65,6 +67,7 @@ def test_a_rejected_record_adds_no_category_and_moves_no_scale(tmp_path):
     assert (described["features"], described["scaling"]) == (["age", "city=rome"], {"age": [2, 1]})
 
 
+@pytest.mark.slow
 def test_rewards_files_with_no_records_get_a_warning(tmp_path):
     (tmp_path / "clicks.csv").touch()
     log = write_jsonl(tmp_path / "d.jsonl", EVENTS)

@@ -38,6 +38,7 @@ def until_midnight(days):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("growing", [False, True])
 def test_a_click_after_midnight_joins_the_evenings_decision(growing):
     runs = []
@@ -54,6 +55,7 @@ def test_a_click_after_midnight_joins_the_evenings_decision(growing):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -78,6 +80,7 @@ def test_days_equal_one_run_with_repeated_and_early_rewards_and_a_long_wait(opti
     assert_same_model("m.avro", "once.avro")
 
 
+@pytest.mark.slow
 def test_open_joins_follow_a_change_of_features_and_ids_that_count_from_one_each_day():
     decisions = [r | {"event_id": r["event_id"].rpartition("-")[2]} for r in EVERY]
     write_day(0, decisions=decisions)
@@ -90,6 +93,7 @@ def test_open_joins_follow_a_change_of_features_and_ids_that_count_from_one_each
     )
 
 
+@pytest.mark.slow
 def test_open_joins_past_the_limit_are_told(monkeypatch):
     monkeypatch.setattr("linucb.join.batch.CARRIED_BYTES", 200)
     write_day(0)
@@ -97,6 +101,7 @@ def test_open_joins_past_the_limit_are_told(monkeypatch):
     assert "has room for 2 open joins" in warning
 
 
+@pytest.mark.slow
 def test_a_file_of_clicks_that_is_cut_short_fails_and_the_whole_one_mends_the_model():
     write_day(0)
     linucb(*line(0, *FEATURES))
@@ -114,6 +119,7 @@ def test_a_file_of_clicks_that_is_cut_short_fails_and_the_whole_one_mends_the_mo
     assert Bandit.load("m.avro").choose(EVERY[0]).arm in ("hat", "mug", "pen")
 
 
+@pytest.mark.slow
 def test_a_few_events_without_a_click_are_no_collapse():
     write_day(0)
     linucb(*line(0, *FEATURES))
@@ -122,6 +128,7 @@ def test_a_few_events_without_a_click_are_no_collapse():
     assert linucb("train", *words)["warnings"] == []
 
 
+@pytest.mark.slow
 def test_clicks_outside_the_range_are_not_called_unmatched():
     stray = {"event_id": "nobody", "timestamp": START + DAY + 5000, "reward": 1}
     for day in range(3):

@@ -29,6 +29,7 @@ def write_parts(folder, events, parts=5):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learn", "workers"), [("per-event", 1), ("summed", 1), ("auto", 3), ("summed", 3)])
 def test_shuffled_and_split_events_give_the_ridge_solution(tmp_path, learn, workers):
     log, model = write_parts(tmp_path / "log", shuffled(EVENTS, workers)), tmp_path / "model.avro"
@@ -49,6 +50,7 @@ def test_workers_in_processes_of_their_own(tmp_path):
     assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_only_a_hot_arm_among_several_workers_is_summed_and_that_is_said(tmp_path, workers):
     events = shuffled(random_events(9000, arms=["hot"]) + random_events(300, arms=["cold"], seed=1))
@@ -60,6 +62,7 @@ def test_only_a_hot_arm_among_several_workers_is_summed_and_that_is_said(tmp_pat
     assert_is_ridge(model, events)
 
 
+@pytest.mark.slow
 def test_a_resume_equals_one_run_and_keeps_arms_without_news(tmp_path):
     model = tmp_path / "model.avro"
     later = random_events(200, 4, arms="bcd", seed=1)
@@ -85,6 +88,7 @@ def visits(count, devices, seed):
     ]
 
 
+@pytest.mark.slow
 def test_a_resume_adds_categories_and_keeps_the_first_scaling(tmp_path):
     model, numeric = tmp_path / "model.avro", ["age", "width", "flat"]
     first, second = visits(200, ["ios", "web"], 0), visits(200, ["android", "ios", "tv"], 1)
@@ -103,6 +107,7 @@ def test_a_resume_adds_categories_and_keeps_the_first_scaling(tmp_path):
     assert_is_ridge(model, encoded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_duplicates_are_settled_by_time_and_then_content(tmp_path, order):
     kept = EVENTS[:60]
@@ -118,6 +123,7 @@ def test_duplicates_are_settled_by_time_and_then_content(tmp_path, order):
     assert_is_ridge(tmp_path / "model.avro", kept)
 
 
+@pytest.mark.slow
 def test_columns_past_float64_are_named(tmp_path):
     events = [
         {"arm": "a", "reward": i % 2, "age": i % 7, "sent": 1.7e15 + i * 1e6, "seen": 1.7e15 + i * 1e6}
@@ -183,6 +189,7 @@ def test_a_decision_is_learned_with_the_features_of_its_request(named_model):
     assert logged.scores(visit) == direct.scores(visit)
 
 
+@pytest.mark.slow
 def test_bandit_decides_as_the_job_does_with_a_context_for_each_candidate(tmp_path):
     random, model = np.random.default_rng(0), tmp_path / "model.avro"
 

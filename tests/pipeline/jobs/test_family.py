@@ -56,6 +56,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_shuffled_and_resumed_model_equals_one_joint_regression(tmp_path, kind):
     shared, sources, half_life = MODELS[kind]
@@ -102,6 +103,7 @@ def assert_coefficients(model, expected):
         assert_close(found["theta"], expected.theta(arm))
 
 
+@pytest.mark.slow
 def test_an_idle_arm_leaves_the_model_and_the_scorer(tmp_path):
     model, output = tmp_path / "model.avro", tmp_path / "out.jsonl"
     requests = write_jsonl(tmp_path / "requests.jsonl", [{"context": [1, 1, 1]}])
@@ -118,6 +120,7 @@ def test_an_idle_arm_leaves_the_model_and_the_scorer(tmp_path):
     assert_is_ridge(model, back)
 
 
+@pytest.mark.slow
 def test_a_retired_arm_takes_its_share_of_beta_along_in_the_job_and_in_bandit(tmp_path):
     model = tmp_path / "model.avro"
     log = write_jsonl(tmp_path / "1.jsonl", shuffled(EVENTS))
@@ -162,6 +165,7 @@ def test_options_that_make_no_sense_get_one_message(tmp_path, options, cause):
     assert [path.name for path in tmp_path.iterdir()] == ["log.jsonl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ageing", ["--half-life", "--arm-ttl"])
 def test_an_event_dated_hours_ahead_is_set_aside(tmp_path, ageing):
     events = [{"arm": "a", "reward": 1, "context": [1], "timestamp": time.time()}] * 999

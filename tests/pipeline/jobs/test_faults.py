@@ -144,6 +144,7 @@ def test_of_two_runs_on_one_model_the_slower_fails(monkeypatch, line):
     assert sorted(contents()) == ["d.csv", "e.jsonl", "m.avro"]
 
 
+@pytest.mark.slow
 def test_a_model_that_appears_meanwhile_is_not_replaced(monkeypatch):
     meanwhile(monkeypatch, lambda: Bandit(dimension=7).save("new.avro"))
     assert attempt("train", "e.jsonl", "--model", "new.avro").code == 1
@@ -159,6 +160,7 @@ def test_the_model_is_written_after_every_other_output(monkeypatch):
     assert [name for name in moved if name[0].isalpha()] == ["r.jsonl", "d.csv", "m.avro"]
 
 
+@pytest.mark.slow
 def test_bad_requests_keep_the_model_from_being_written():
     Path("r.jsonl").write_text('{"context": [1]}\n')
     before = contents()
@@ -167,6 +169,7 @@ def test_bad_requests_keep_the_model_from_being_written():
     assert {name: data for name, data in contents().items() if "rejected" not in name} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [TRAIN, SCORE])
 @pytest.mark.parametrize("name", ["z.avro", "z.parquet", "z.jsonl.gz"])
 def test_an_input_that_is_cut_short_fails_the_run_even_as_the_last_of_many(name, line):
@@ -200,6 +203,7 @@ def test_a_model_that_cannot_be_read(line, damage, said):
     assert_refused(line, 1, said)
 
 
+@pytest.mark.slow
 def test_a_replaced_model_keeps_its_link_and_permissions():
     Path("m.avro").chmod(0o640)
     Path("current.avro").symlink_to("m.avro")

@@ -52,6 +52,7 @@ def rewards_learned(model):
     return {arm: pytest.approx(2 * found["theta"][0]) for arm, found in inspected(model)["arms"].items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("aggregate", "reward"), [("sum", 3), ("first", 1), ("last", 2), ("max", 2)])
 def test_rewards_count_once_in_any_order(join, aggregate, reward):
     orders = {f"d{i}": order for i, order in enumerate(itertools.permutations([U, U, V]))}
@@ -61,6 +62,7 @@ def test_rewards_count_once_in_any_order(join, aggregate, reward):
     assert (counts["learned"], counts["rewards_duplicate"], rejected) == (6, 6, [])
 
 
+@pytest.mark.slow
 def test_the_wait_ends_at_600_seconds_and_strays_are_kept(join):
     rewards = [
         {"event_id": name, "reward": 1, "timestamp": time}
@@ -76,6 +78,7 @@ def test_the_wait_ends_at_600_seconds_and_strays_are_kept(join):
     assert (counts["defaulted"], counts["rejected"], counts["rewards_rejected"]) == (2, 0, 0)
 
 
+@pytest.mark.slow
 def test_ids_of_two_kinds_fail_the_run(tmp_path):
     drop(tmp_path / "d" / "0.jsonl", [decision(f"req-{i}") | {"arm": "a"} for i in range(1000)])
     drop(
@@ -91,6 +94,7 @@ def test_ids_of_two_kinds_fail_the_run(tmp_path):
     assert inspected(tmp_path / "model.avro")["events"] == 0
 
 
+@pytest.mark.slow
 def test_a_table_of_clicks_with_its_own_column_names(join):
     clicks = [{"impression": "a", "clicked_at": "1970-01-01T00:00:07Z"}]
     options = [
@@ -105,6 +109,7 @@ def test_a_table_of_clicks_with_its_own_column_names(join):
     assert rewards_learned(model) == {"a": 3, "b": 0}
 
 
+@pytest.mark.slow
 def test_a_shuffled_backlog_with_repeats_gives_the_ridge_solution(join):
     events, chance = random_events(3000), random.Random(1)
     rewards = []

@@ -11,6 +11,7 @@ EVENTS = random_events(60)
 START = EVENTS[0]["timestamp"]
 
 
+@pytest.mark.slow
 def test_a_learned_file_is_skipped_under_any_name(tmp_path):
     model, first = tmp_path / "m.avro", write_jsonl(tmp_path / "monday.jsonl", EVENTS[:30])
     linucb("train", tmp_path, "--model", model)
@@ -25,6 +26,7 @@ def test_a_learned_file_is_skipped_under_any_name(tmp_path):
         assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "avro", "parquet"])
 def test_a_grown_file_yields_its_new_rows(tmp_path, kind):
     model, log = tmp_path / "m.avro", write(tmp_path / f"log.{kind}", EVENTS[:30])
@@ -40,6 +42,7 @@ def test_a_grown_file_yields_its_new_rows(tmp_path, kind):
     assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 def test_a_file_that_was_changed_in_the_middle_is_refused_until_since_is_given(tmp_path):
     model, log = tmp_path / "m.avro", write(tmp_path / "log.jsonl", EVENTS[:30])
     linucb("train", log, "--model", model)
@@ -51,6 +54,7 @@ def test_a_file_that_was_changed_in_the_middle_is_refused_until_since_is_given(t
     assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 def test_overlapping_periods_of_one_file_are_learned_once(tmp_path):
     model, log = tmp_path / "m.avro", write_jsonl(tmp_path / "log.jsonl", EVENTS)
     linucb("train", log, "--model", model, "--since", START + 10, "--until", START + 40)
@@ -59,6 +63,7 @@ def test_overlapping_periods_of_one_file_are_learned_once(tmp_path):
     assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 def test_dedup_is_off_by_default_and_keeps_events_without_an_id(tmp_path):
     nameless = EVENTS[0] | {"event_id": None}
     events = [*EVENTS[:10], *EVENTS[:4], nameless, nameless]

@@ -67,6 +67,7 @@ def train(folder, decisions, rewards, *words, day="log", run=linucb):
     )
 
 
+@pytest.mark.slow
 def test_only_what_was_seen_is_learned_with_the_weighted_sum_of_its_metrics(tmp_path):
     decisions, rewards = case(START)
     summary = train(tmp_path, decisions, [*rewards, record("d", START + 601, impression=True)], *WEIGHTS)
@@ -76,11 +77,13 @@ def test_only_what_was_seen_is_learned_with_the_weighted_sum_of_its_metrics(tmp_
     assert (summary["reasons"], summary["warnings"], summary["rewards_duplicate"]) == ({}, [], 0)
 
 
+@pytest.mark.slow
 def test_without_weights_each_metric_is_aggregated_by_itself_and_weighs_one(tmp_path):
     train(tmp_path, *case(START), "--reward-aggregate", "max", "--default-reward", -1)
     assert_is_ridge(tmp_path / "model.avro", events(a=-1, b=1 + 2.5, c=3, f=1.5, g=-1))
 
 
+@pytest.mark.slow
 def test_joined_events_report_each_metric_unweighted(tmp_path):
     decisions, rewards = case(START)
     train(tmp_path, decisions, rewards, *WEIGHTS)
@@ -98,6 +101,7 @@ def test_joined_events_report_each_metric_unweighted(tmp_path):
     assert not any(block.notes for _, block in joined.by_arm())
 
 
+@pytest.mark.slow
 def test_a_page_is_learned_slot_by_slot_from_csv(tmp_path):
     pages = [
         record(id_, START, context=[1.0], deferred=True, slots=[{"arm": f"{id_}{slot}"} for slot in range(3)])
@@ -116,6 +120,7 @@ def test_a_page_is_learned_slot_by_slot_from_csv(tmp_path):
     assert any("a slot or an arm that their decision lacks" in warning for warning in summary["warnings"])
 
 
+@pytest.mark.slow
 def test_the_next_day_brings_impressions_and_metrics_for_the_carried_joins(tmp_path):
     resume = "--resume", tmp_path / "model.avro", "--min-reward-ratio", 0
     first = [decision(id_, deferred=True) for id_ in "abcd"]
@@ -133,6 +138,7 @@ def test_the_next_day_brings_impressions_and_metrics_for_the_carried_joins(tmp_p
     assert_is_ridge(tmp_path / "model.avro", events(a=21, b=1, c=20, e=0, f=0))
 
 
+@pytest.mark.slow
 def test_forgetting_takes_out_only_what_was_learned(tmp_path):
     train(tmp_path, *case(START), *WEIGHTS)
     logs = "--log", tmp_path / "log.jsonl", "--rewards", tmp_path / "log-rewards.jsonl"
@@ -140,6 +146,7 @@ def test_forgetting_takes_out_only_what_was_learned(tmp_path):
     assert_is_ridge(tmp_path / "model.avro", events(f=1.5, g=0))
 
 
+@pytest.mark.slow
 def test_misspelled_weights_and_missing_impressions_are_told(tmp_path):
     decisions = [decision(f"a{n}", deferred=True) for n in range(40)]
     clicks = [record(f"a{n}", metric="click") for n in range(20)]
@@ -156,6 +163,7 @@ def test_bad_weights_are_refused(tmp_path, weights):
     assert result.code == 2 and "weight" in result.err
 
 
+@pytest.mark.slow
 def test_metrics_past_the_limit_are_rejected_but_never_the_weighted_ones(tmp_path):
     rewards = [record("a", metric=f"order{n}") for n in range(33)] + [record("a", metric="purchase")]
     summary = train(tmp_path, [decision("a")], rewards, *WEIGHTS, "--max-rejected", 1)
@@ -181,6 +189,7 @@ def test_a_stream_gives_the_same_across_a_restart(tmp_path):
     assert_is_ridge(model, LEARNED)
 
 
+@pytest.mark.slow
 def test_a_loop_logs_what_train_then_learns(tmp_path):
     Bandit(2).save(tmp_path / "empty.avro")
     loop = opened(tmp_path, tmp_path / "empty.avro")

@@ -27,6 +27,7 @@ def shop(count, start=0, scale=1):
     ]
 
 
+@pytest.mark.slow
 def test_a_batch_sets_wild_values_aside_and_learns_the_rest(tmp_path):
     events = shop(2000)
     events[5] |= {"arm": "only", "reward": 150}  # held, and then cleared
@@ -41,6 +42,7 @@ def test_a_batch_sets_wild_values_aside_and_learns_the_rest(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_change_of_scale_fails_until_its_range_is_stated(tmp_path):
     days = [shop(300), shop(300, 300, 1000), shop(300, 600, 1000)]
     paths = [write_jsonl(tmp_path / f"{day}.jsonl", events) for day, events in enumerate(days)]
@@ -55,6 +57,7 @@ def test_a_change_of_scale_fails_until_its_range_is_stated(tmp_path):
     assert_is_ridge("m.avro", days[0] + days[1] + days[2])
 
 
+@pytest.mark.slow
 def test_an_outlier_is_neither_carried_nor_amended(tmp_path):
     events = shop(300)
     events[-1]["reward"] = events[-2]["reward"] = 0
@@ -76,6 +79,7 @@ def test_an_outlier_is_neither_carried_nor_amended(tmp_path):
     assert_is_ridge("m.avro", events[:-1] + later)
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_memory_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("linucb.model.memory.machine_memory", lambda: 500)
     result = attempt("train", write_jsonl(tmp_path / "e.jsonl", shop(50)), "--model", "m.avro")

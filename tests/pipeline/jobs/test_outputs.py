@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMATS)
 def test_decisions_keep_the_requests_order_and_can_be_learned(tmp_path, kind):
     requests = [
@@ -42,6 +43,7 @@ def test_decisions_keep_the_requests_order_and_can_be_learned(tmp_path, kind):
     assert_is_ridge("next.avro", EVENTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind, count", [("jsonl", 200), ("csv", 200), ("parquet", 2), ("avro", 0)])
 def test_shards_hold_each_decision_once_and_open_even_when_empty(tmp_path, kind, count):
     linucb(*SCORE, f"out/d.{kind}", write_jsonl(tmp_path / "r.jsonl", EVENTS[:count]), "--shards", 3)

@@ -45,6 +45,7 @@ def test_the_model_is_the_ridge_solution(shop):
     assert_is_ridge(model, events)
 
 
+@pytest.mark.slow
 def test_another_log_is_answered_with_no_option_repeated(shop, tmp_path):
     model, output = shop[0], tmp_path / "decisions.parquet"
     summary = linucb("score", shared("data/obd/bts-men.csv.gz"), "--model", model, "--output", output)
@@ -61,6 +62,7 @@ def test_another_log_is_answered_with_no_option_repeated(shop, tmp_path):
     assert list(ours.arms) == decisions["arm"][:300].to_list()
 
 
+@pytest.mark.slow
 def test_a_hybrid_model_scores_an_item_that_it_has_never_seen(tmp_path):
     model, output = tmp_path / "hybrid.avro", tmp_path / "out.jsonl"
     summary = linucb(

@@ -51,6 +51,7 @@ def test_the_year_one_is_no_time(zero, options):
     assert as_record_time(zero, reading.time_unit, reading.time_format, absent=7) == 7
 
 
+@pytest.mark.slow
 def test_events_of_the_year_one_are_learned_as_undated():
     events = [e | {"timestamp": "0001-01-01T00:00:00Z"} for e in random_events(5)] + random_events(50, seed=1)
     assert linucb("train", saved("e", events), *MODEL)["warnings"] == []
@@ -58,6 +59,7 @@ def test_events_of_the_year_one_are_learned_as_undated():
     assert Bandit.load("m.avro").choose(events[0]).timestamp > START
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stray", ["decision", "reward"])
 def test_a_stray_time_does_not_close_the_days_open_joins(stray):
     shown = [{"event_id": i, "timestamp": START + 10 * i, "arm": "a", "context": [1]} for i in range(1000)]
@@ -70,6 +72,7 @@ def test_a_stray_time_does_not_close_the_days_open_joins(stray):
     assert summary["amended"] == 1000 - cut
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("slip", "cause"),
     [({"arm": "HAT"}, "the arms do not match"), ({"timestamp": START + 3600}, "--reward-wait")],
@@ -81,6 +84,7 @@ def test_a_run_fails_whose_rewards_are_all_set_aside(slip, cause):
     assert result.code == 1 and cause in result.err
 
 
+@pytest.mark.slow
 def test_long_names_are_refused():
     events, long = random_events(300), "é" * 257
     bad = [events[0] | {"event_id": "x", "arm": long}, events[0] | {"event_id": long}]
@@ -124,6 +128,7 @@ def slot_rows(first):
     return [e | {"event_id": i // 3, "timestamp": START, "slot": i % 3 + first} for i, e in enumerate(events)]
 
 
+@pytest.mark.slow
 def test_a_log_whose_slots_count_from_one_is_refused_with_the_cure():
     linucb("train", saved("zero", slot_rows(0)), "--model", "zero.avro", "--slots", 3)
     words = "train", saved("one", slot_rows(1)), *MODEL, "--slots", 3
@@ -132,6 +137,7 @@ def test_a_log_whose_slots_count_from_one_is_refused_with_the_cure():
     assert inspected("m.avro")["arms"] == inspected("zero.avro")["arms"]
 
 
+@pytest.mark.slow
 def test_rewards_whose_slots_count_from_one_are_named():
     page = {"timestamp": START, "context": [1], "slots": [{"arm": arm} for arm in "abc"]}
     pages = saved("pages", [page | {"event_id": i} for i in range(400)])
@@ -184,6 +190,7 @@ def test_the_lift_finds_the_visitors_of_another_systems_log():
     assert linucb("lift", saved("d", log))["control"]["visitors"] == 50
 
 
+@pytest.mark.slow
 def test_evaluate_takes_a_visitor_as_one_draw():
     linucb("train", saved("past", random_events(100, seed=1)), *MODEL)
     later = {"propensity": 1 / 3, "timestamp": START + 1000}

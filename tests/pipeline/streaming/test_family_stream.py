@@ -33,6 +33,7 @@ def streamed(folder, events, requests, *options, learned_before=0):
     return model, decisions_in(folder / "decisions")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", CHANCES_OF_A)
 def test_a_policy_chooses_as_often_as_it_logs_and_the_same_in_both_jobs(tmp_path, options):
     words, output = [*options.split(), "--seed", 7], tmp_path / "out.jsonl"
@@ -47,6 +48,7 @@ def test_a_policy_chooses_as_often_as_it_logs_and_the_same_in_both_jobs(tmp_path
         assert_close(chose_a.mean(), chance, 4 * (chance * (1 - chance) / len(DRAWS)) ** 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn", ["per-event", "summed"])
 def test_a_stream_resumes_a_hybrid_forgetting_model_with_an_item_table(tmp_path, learn):
     events, start = shuffled(EVENTS), tmp_path / "start.avro"

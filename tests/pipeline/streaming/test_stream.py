@@ -50,6 +50,7 @@ def test_it_learns_what_arrives_and_answers_as_the_model_file_does(tmp_path, mod
         assert (decision["propensity"], decision["score"]) == pytest.approx((own.propensity, own.score))
 
 
+@pytest.mark.slow
 def test_its_own_decisions_close_the_loop(tmp_path, model):
     out, wait = tmp_path / "decisions", ["--reward-wait", "1m"]
     words = [
@@ -117,6 +118,7 @@ def test_a_file_that_is_being_written_is_not_half_read(tmp_path, model, learning
     assert_is_ridge(model, events)
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_is_renamed_or_is_copied_counts_once(tmp_path, model, learning):
     events, folder = random_events(30), tmp_path / "events"
     drop(folder / "log.jsonl", events[:10])
@@ -170,6 +172,7 @@ def test_open_joins_get_no_default_reward_at_a_stop_and_join_after_it(tmp_path, 
         assert running.status.open_joins == 1
 
 
+@pytest.mark.slow
 def test_a_parquet_backlog_joins_in_event_time_and_closes_a_slot_at_a_time(
     tmp_path, model, learning, monkeypatch
 ):
@@ -190,6 +193,7 @@ def test_a_parquet_backlog_joins_in_event_time_and_closes_a_slot_at_a_time(
     assert_is_ridge(model, [event | {"reward": 0} if i % 2 else event for i, event in enumerate(events)])
 
 
+@pytest.mark.slow
 def test_joins_that_close_together_visit_each_arm_once(tmp_path, model, learning, monkeypatch):
     monkeypatch.setattr("linucb.join.open_joins._PIECE_BYTES", 2**12)
     step, visits = Learner.step, []
@@ -202,6 +206,7 @@ def test_joins_that_close_together_visit_each_arm_once(tmp_path, model, learning
     assert_is_ridge(model, events)
 
 
+@pytest.mark.slow
 def test_it_resumes_a_batch_model_once_and_skips_its_files(tmp_path, model, learning):
     events = random_events(60)
     drop(tmp_path / "events" / "0.jsonl", events[:20])
@@ -215,6 +220,7 @@ def test_it_resumes_a_batch_model_once_and_skips_its_files(tmp_path, model, lear
         running.look_again()
 
 
+@pytest.mark.slow
 def test_putting_a_kept_copy_in_place_rolls_back(tmp_path, model, learning):
     good, bad, later = (random_events(10, seed=seed) for seed in range(3))
     history = tmp_path / "model.avro.history"

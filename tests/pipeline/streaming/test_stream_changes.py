@@ -46,6 +46,7 @@ def test_a_restart_changes_features_and_ridge_takes_in_categories_and_keeps_open
     assert_is_fresh("m.avro", without(shown(0) + waited, "visits") + later, 2, names)
 
 
+@pytest.mark.slow
 def test_an_arm_is_retired_beside_a_running_stream_and_after_a_kill_with_nothing_lost():
     line = [
         "--events",
@@ -84,6 +85,7 @@ def test_an_arm_is_retired_beside_a_running_stream_and_after_a_kill_with_nothing
     assert_is_fresh("m.avro", shown(0) + shown(1) + shown(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leave_out", [False, True])
 def test_a_rollback_takes_the_checkpoint_and_its_open_joins_back(leave_out):
     with stream(*LINE) as running:

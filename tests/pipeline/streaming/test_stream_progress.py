@@ -69,6 +69,7 @@ def test_wrong_features_at_the_first_start_are_not_kept(folder, model, line):
     assert_is_ridge(model, EVENTS)
 
 
+@pytest.mark.slow
 def test_a_stream_and_a_batch_take_turns_on_one_growing_log(folder, model, line):
     drop(log := folder / "log.jsonl", EVENTS[:60])
     assert linucb("train", folder, "--model", model, "--until", START + 40)["learned"] == 40
@@ -136,6 +137,7 @@ def test_an_arm_that_was_resumed_and_has_no_news_is_retired(folder, model, line)
     assert list(inspected(model)["arms"]) == ["new"]
 
 
+@pytest.mark.slow
 def test_logs_that_roll_over_and_age_out_leave_the_model_file_no_larger(folder, model, line, monkeypatch):
     monkeypatch.setattr("linucb.stream.checkpoint._REMEMBERED_FILES", 2)
     listed = []

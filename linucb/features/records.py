@@ -1,5 +1,6 @@
 """Encoding records one at a time, as `Bandit`, the server and the readers of nested records do."""
 
+from linucb.data.fields import KEPT_PREFIX
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -150,7 +151,7 @@ class RecordEncoder:
         named = [*self.encoder.columns, *(self.encoder.cross.visitor if self.encoder.cross else ())]
         kept = {plain_name(name).partition(".")[0] for name in named}.intersection(STEERING_FIELDS)
         kept |= {name for name, column in settings.columns.items() if not column}  # no column has that role
-        self.others = frozenset(_STANDARD) - kept | roles  # than the visitor's
+        self.others = frozenset([*_STANDARD, f"{KEPT_PREFIX}slots"]) - kept | roles  # than the visitor's
         self.rule_fields = frozenset(RULE_FIELDS) - kept - roles
         self._plans, self._candidates = _Memo(), _Memo()
         self._last_names: tuple[list[str] | None, list[str]] = None, []  # as listed, and each once

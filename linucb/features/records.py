@@ -1,6 +1,5 @@
 """Encoding records one at a time, as `Bandit`, the server and the readers of nested records do."""
 
-from linucb.data.fields import KEPT_PREFIX
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import orjson
 from linucb.data.arrays import Floats
 from linucb.data.fields import (
     ITEM_FIELDS,
+    KEPT_PREFIX,
     PER_CANDIDATE,
     RULE_FIELDS,
     STEERING_FIELDS,

@@ -223,7 +223,9 @@ def test_pages_from_a_catalogue_that_changes_and_from_candidates_as_objects(tmp_
         page = server("/v1/decisions", visitor | {"event_id": "listed"}).body
         assert page["arm"] == "cap" and page["slots"][1]["arm"] in ("boot", "clog")
         learned_from = ModelStore(server.model).load().settings.encoder.fitted.columns
-        assert [column.name for column in learned_from] == ["visitor.city"]  # and not how many slots it asked for
+        assert [column.name for column in learned_from] == [
+            "visitor.city"
+        ]  # and not how many slots it asked for
         own = [{"arm": "sandal", "kind": "shoe"}, {"arm": "beret", "kind": "hat"}]
         assert (
             server("/v1/decisions", visitor | {"event_id": "own", "candidates": own}).body["arm"] == "beret"

@@ -18,6 +18,7 @@ from linucb.model.memory import check_memory
 from linucb.model.model import Model, check_arm_count
 from linucb.model.posteriors import Posterior, posterior_of
 from linucb.model.posteriors.arms import Waiting
+from linucb.model.prior import due_at
 from linucb.model.refitting import refit_at, refitted, with_learned_prior
 from linucb.model.snapshot import Snapshot
 
@@ -48,10 +49,7 @@ class OnlineModel:
         # A memoryview sets one number several times as fast as an array does.
         self._cells: Any = self._waiting.rows.reshape(-1).data
         self._time_cells = self._waiting.times.data
-        prior = self.settings.prior
-        self._refit_at = min(
-            max(self.events + 1, refit_at(self.settings)), max(4, 2 * prior.events) if prior else np.inf
-        )
+        self._refit_at = min(max(self.events + 1, refit_at(self.settings)), due_at(self.settings.prior))
         self._expiry = END_OF_TIME  # an event after this time drops an idle arm
         self._forget_waiting()
 

@@ -16,9 +16,13 @@ _DOUBT = 0.5  # how many well-determined coefficients the first guess at a varia
 _BASIS_GUESS = 0.1  # of the others': curves and interactions have to earn their place
 
 
-def is_due(prior: Prior | None, events: int) -> bool:
+def due_at(prior: Prior | None) -> float:
     """It is learned again whenever the events have doubled."""
-    return prior is not None and events >= max(4, 2 * prior.events)
+    return max(4, 2 * prior.events) if prior else float("inf")
+
+
+def is_due(prior: Prior | None, events: int) -> bool:
+    return events >= due_at(prior)
 
 
 def learned_prior(settings: Settings, ledgers: Sequence[Ledger]) -> Prior:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from linucb.data.events import MAX_METRICS, metric_key
 from linucb.data.fields import CONTROL_FIELDS, ITEM_FIELDS, PER_CANDIDATE
 from linucb.data.limits import MAX_COLUMNS, MAX_NAME, MAX_SLOTS
-from linucb.data.times import CLOCK_SKEW, EARLIEST, as_record_time, format_duration, format_time, now
+from linucb.data.times import CLOCK_SKEW, as_record_time, format_duration, format_time, now
 from linucb.data.values import as_number, as_slot, as_text, as_weight, is_missing, nested_value, plain_name
 from linucb.errors import BadRecord
 from linucb.features.records import Record, record_encoder
@@ -182,8 +182,6 @@ class Checks:
             time = as_record_time(value, self._unit, self._format)
         except BadRecord as fault:
             raise BadRecord(fault.reason, f"timestamp: {fault}") from None
-        if time < EARLIEST:
-            raise BadRecord("bad_timestamp", "timestamp: it is before the year 1")
         if time > now() + self._ahead:
             ahead = format_duration(self._ahead)
             message = f"timestamp: it is more than {ahead} ahead of the server's clock; check its time zone"

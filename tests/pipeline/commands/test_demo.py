@@ -22,7 +22,8 @@ def test_the_demo_learns_its_log_and_beats_it(tmp_path):
         shown = Counter(row["arm"] for row in csv.DictReader(file))
     model = inspected(tmp_path / "model.avro")
     assert {arm: own["count"] for arm, own in model["arms"].items()} == shown
-    assert {c["column"] for c in model["encoding"] if c["kind"] != UNUSED} == {"age", "device", "cart"}
+    used = {c["column"] for c in model["encoding"] if c["kind"] != UNUSED}
+    assert used == {"age", "device", "cart", "young", "mobile", "evening"}  # and neither the id nor the time
     assert result["stepped"] == shown.total() == 20_000
     assert result["logged_click_rate"] < 0.25 < 0.98 * result["best_click_rate"] < result["click_rate"]
 

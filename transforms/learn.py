@@ -19,7 +19,7 @@ from linucb.data.events import RECORD, Events
 from linucb.data.times import Duration, as_duration, now
 from linucb.errors import UsageError
 from linucb.features.settings import Settings
-from linucb.model.learner import learner_of
+from linucb.model.learner import learner_of, load_step
 from linucb.model.ledger import Ledger
 from linucb.model.snapshot import Snapshot
 from transforms._compat import LeanDoFn, lean_flat_map
@@ -166,6 +166,8 @@ class _KeyByArm(LeanDoFn):
         arms, dimension = len(self._arms), settings.encoder.dimension
         room = max(_BUFFER_NUMBERS, arms * dimension**2) // (dimension + 4)  # or what the ledgers take anyway
         if self._streaming or self._waiting >= min(_EVENTS_PER_ARM * max(16, arms), room):
+            if not (self._streaming or self._summed is None or settings.half_life):
+                load_step()  # or the first arms of so many events would be left to the interpreter
             yield from self._split()
         if self._streaming:
             yield from self._ledgers.items()
@@ -174,9 +176,9 @@ class _KeyByArm(LeanDoFn):
     def _split(self) -> Iterator[Any]:
         if not self._blocks:
             return
-        events, settings = Events.concat(self._blocks), self._settings
+        blocks, settings = self._blocks, self._settings
         self._blocks, self._waiting = [], 0
-        for arm, block in events.by_arm():
+        for arm, block in Events.by_arm(*blocks):
             if RECORD in block.notes or (self._summed is not None and arm not in self._summed):
                 yield arm, block
             else:

@@ -91,12 +91,26 @@ class Events(Block):
         kept = {name: note for name, note in self.notes.items() if not name.startswith(start)}
         return replace(self, notes=kept)
 
-    def by_arm(self) -> Iterator[tuple[str, Self]]:
-        """Each arm's events in their order, with only the columns that learning needs."""
-        bare = replace(self.without_notes(METRIC), ids=None, propensities=None, sources=None, slots=None)
-        for code, rows in groups(self.codes):
-            arm = self.names[code]
-            yield arm, replace(bare.take(rows), names=[arm], codes=np.zeros(len(rows), np.int64))
+    def by_arm(self, *later: Self) -> Iterator[tuple[str, Self]]:
+        """Each arm's events in their order, here and in the `later` blocks, with only what learning needs.
+
+        A context is copied once, and only when its arm is asked for, so it is learned from the cache.
+        """
+        blocks = self, *later
+        bare = self.concat([block._without_contexts() for block in blocks])
+        starts = np.cumsum([0, *map(len, blocks)])
+        for code, rows in groups(bare.codes):
+            contexts = np.empty((len(rows), self.contexts.shape[1]))
+            cuts = rows.searchsorted(starts).tolist()
+            for block, start, low, high in zip(blocks, starts, cuts, cuts[1:], strict=False):
+                if low < high:  # in its default mode, `take` would copy twice
+                    block.contexts.take(rows[low:high] - start, 0, contexts[low:high], "clip")
+            arm, codes = bare.names[code], np.zeros(len(rows), np.int64)
+            yield arm, replace(bare.take(rows), names=[arm], codes=codes, contexts=contexts)
+
+    def _without_contexts(self) -> Self:
+        unused: dict[str, Any] = dict.fromkeys(("ids", "propensities", "sources", "slots"))
+        return replace(self.without_notes(METRIC), contexts=self.contexts[:, :0], **unused)
 
     @classmethod
     def concat(cls, blocks: Sequence[Self]) -> Self:

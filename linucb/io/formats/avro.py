@@ -13,11 +13,13 @@ from fastavro.read import LOGICAL_READERS
 
 from linucb.data.limits import MAX_RECORD_BYTES
 from linucb.errors import LinUCBError
+from linucb.io.formats.avro_lists import lift
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, check_column_count
 from linucb.io.options import Reading
 
 _TABLE_BYTES = 2**22
+_WORTH_LIFTING = 2**20  # bytes; a small file should not wait for Numba
 _MARKER = bytes(16)
 _PRIMITIVES = {"boolean", "int", "long", "float", "double", "string", "bytes"}
 _PLAIN_LOGICAL_TYPES = {None, "date", "timestamp-millis", "timestamp-micros"}
@@ -75,8 +77,8 @@ def read(split: Split, file: IO[bytes], reading: Reading) -> Iterator[Table]:
         if not isinstance(schema, dict) or schema["type"] != "record":
             raise LinUCBError(f"{split.path} holds plain Avro values, not records with named fields")
         check_column_count(len(schema["fields"]), split.path)
-        header = _header(schema)
         columnar = all(_is_plain(field["type"]) or _is_enum(field["type"]) for field in schema["fields"])
+        most = 2 * _TABLE_BYTES if columnar else _TABLE_BYTES  # records in Python take far more room
         file.seek(split.start)
         first, count, size, parts = split.first, 0, 0, []
         for block in blocks:
@@ -88,14 +90,12 @@ def read(split: Split, file: IO[bytes], reading: Reading) -> Iterator[Table]:
             parts.append(data)
             count, size = count + block.num_records, size + len(data)
             done = file.tell() >= split.stop
-            if count and (size >= _TABLE_BYTES or done):
-                # A header and one block of all these records is itself a valid Avro file.
-                container = b"".join([header, _long(count), _long(size), *parts, _MARKER])
+            if count and (size >= most or done or count >= (split.peek or count + 1)):
                 origin, positions = f"{split.name}, record ", np.arange(first, first + count)
                 if columnar:
-                    yield Table(pl.read_avro(io.BytesIO(container)), origin, positions)
+                    yield Table(_frame(schema, count, b"".join(parts)), origin, positions)
                 else:
-                    yield Table.of_records(_records(container, header, schema), origin, positions)
+                    yield Table.of_records(_records(schema, count, b"".join(parts)), origin, positions)
                 first, count, size, parts = first + count, 0, 0, []
             if done:
                 break
@@ -107,12 +107,28 @@ def _header(schema: Any) -> bytes:
     return buffer.getvalue()
 
 
-def _records(container: bytes, header: bytes, schema: Any) -> list[Any]:
+def _file(schema: Any, count: int, data: bytes) -> IO[bytes]:
+    """With one block, of these records."""
+    return io.BytesIO(b"".join([_header(schema), _long(count), _long(len(data)), data, _MARKER]))
+
+
+def _frame(schema: Any, count: int, data: bytes) -> pl.DataFrame:
+    fields = schema["fields"]
+    lists, rest = (len(data) >= _WORTH_LIFTING and lift(data, count, fields)) or ({}, data)
+    others = schema | {"fields": [field for field in fields if field["name"] not in lists]}
+    frame = pl.read_avro(_file(others, count, rest))
+    for place, field in enumerate(fields):
+        if field["name"] in lists:
+            frame.insert_column(place, lists[field["name"]].alias(field["name"]))
+    return frame
+
+
+def _records(schema: Any, count: int, data: bytes) -> list[Any]:
     """Python has no year 50,000. Such a time stays a number, and so costs at most its own record."""
     with suppress(OverflowError, ValueError):
-        return list(fastavro.reader(io.BytesIO(container)))
+        return list(fastavro.reader(_file(schema, count, data)))
     untimed = json.loads(json.dumps(schema), object_hook=_without_time)
-    records: list[Any] = list(fastavro.reader(io.BytesIO(_header(untimed) + container[len(header) :])))
+    records: list[Any] = list(fastavro.reader(_file(untimed, count, data)))
     for field in schema["fields"]:
         name, kinds = field["name"], field["type"]
         for kind in filter(_is_time, kinds if isinstance(kinds, list) else [kinds]):

@@ -7,11 +7,13 @@ from decimal import Decimal
 from uuid import UUID
 
 import fastavro
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from linucb.errors import LinUCBError
+from linucb.io.formats import avro
 from tests.linucb.io.reading import read_events, saved, tables
 
 WHEN = datetime(2024, 3, 1, tzinfo=UTC)
@@ -89,11 +91,51 @@ AVRO_TYPES = [
 
 
 @pytest.mark.parametrize("fields", AVRO_TYPES)
-def test_avro_types(tmp_path, fields):
+def test_avro_types(tmp_path, fields, lifting):
     path = write_avro(tmp_path / "e.avro", PLAIN | fields)
     assert read_events(path).events == [EVENT] * 3
     with path.open("rb") as file:
         assert tables([path])[0].to_records() == list(fastavro.reader(file))
+
+
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.slow)])
+def lifting(request, monkeypatch):
+    """Small Avro files are read as they would be, and as large ones are."""
+    if request.param:
+        monkeypatch.setattr(avro, "_WORTH_LIFTING", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("odd", [{}, {"context": [1.0]}, {"more": [None] * 70}, {"more": None}, {"more": []}])
+def test_a_large_avro_file_gives_the_same_lists_whether_or_not_they_are_all_alike(tmp_path, monkeypatch, odd):
+    fields = {
+        "id": (["long", "null"], 0),
+        **PLAIN,
+        "words": (["null", {"type": "array", "items": ["null", "string"]}], None),
+        "more": (["null", {"type": "array", "items": ["float", "null"]}], None),
+        "flag": ("boolean", True),
+    }
+    draw = random.Random(0)
+    rows = [
+        {
+            "id": draw.choice([None, -(2**63), 2**63 - 1, n, -n]),
+            "arm": "é" * draw.randrange(200),
+            "context": [draw.random(), n],
+            "words": draw.choice([None, [], ["a", None, ""]]),
+            "more": [n + place / 4 for place in range(70)],
+        }
+        for n in range(2500)
+    ]
+    rows[1234] |= odd
+    path, left = write_avro(tmp_path / "e.avro", fields, rows), []
+    monkeypatch.setattr(
+        pl, "read_avro", lambda file, read=pl.read_avro: left.append(read(file)) or left[-1].clone()
+    )
+    (table,) = tables([path])
+    with path.open("rb") as file:
+        assert table.to_records() == list(fastavro.reader(file))
+    assert table.columns == list(fields)
+    assert ("more" in left[0].columns) == bool(odd)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +198,7 @@ class TestBothAvroDecoders:
             assert [reward for _, reward, _ in read.events] == [i for i in range(1, 41) if i % 9]
             assert read.faults == [("missing_arm", i) for i in (9, 18, 27, 36)]
 
-    def test_damage_inside_a_block_never_crashes(self, tmp_path, unused):
+    def test_damage_inside_a_block_never_crashes(self, tmp_path, unused, lifting):
         fields = PLAIN | unused | {"note": (["null", "string"], "é"), "kind": AVRO_TYPES[6]["arm"]}
         data, draw = write_avro(tmp_path / "e.avro", fields).read_bytes(), random.Random(0)
         start, refused = data.index(data[-16:]) + 16, 0
@@ -170,7 +212,7 @@ class TestBothAvroDecoders:
         assert refused > 20
 
 
-def test_avro_arrays_in_blocks_with_byte_sizes(tmp_path):
+def test_avro_arrays_in_blocks_with_byte_sizes(tmp_path, lifting):
     """Java's blocking encoder writes an array as runs with a negative count and a size."""
 
     def encoded(kind, value):

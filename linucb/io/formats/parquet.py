@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from linucb.data.values import plain_name
 from linucb.errors import LinUCBError
+from linucb.io import storage
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, check_column_count
 from linucb.io.options import Reading
@@ -21,8 +22,10 @@ _TABLE_VALUES = 2**20
 @contextmanager
 def _opened(path: str, file: IO[bytes]) -> Iterator[pq.ParquetFile]:
     try:
-        # Buffered, so that memory does not grow with the size of a row group.
-        yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+        # Buffered, so that memory does not grow with the size of a row group. What passes through the buffer
+        # is copied once more, but each read from a store is a request.
+        size = 2**16 if storage.is_local(path) else 2**20
+        yield pq.ParquetFile(file, buffer_size=size, pre_buffer=False, page_checksum_verification=True)
     except (pa.ArrowException, OSError, UnicodeDecodeError, pl.exceptions.PolarsError) as error:
         raise LinUCBError(f"{path} is cut short, damaged or not a Parquet file: {error!s:.200}") from None
 

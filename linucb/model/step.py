@@ -28,14 +28,18 @@ def add(out: Floats, scale: float, source: Floats) -> None:
 @interpreted_as(lambda matrix, x, out: (y := np.dot(matrix, x[: matrix.shape[1]], out[: len(matrix)])) @ y)
 def times(matrix: Floats, x: Floats, out: Floats) -> float:
     """Sets `out` to Mx, and gives ‖Mx‖²."""
-    size = 0.0
-    for i in range(matrix.shape[0]):
-        total = 0.0
+    rows = len(matrix)
+    for four in range(rows // 4):  # whose sums do not wait for one another
+        i, a, b, c, d = 4 * four, 0.0, 0.0, 0.0, 0.0
         for j in range(matrix.shape[1]):
-            total += matrix[i, j] * x[j]
-        out[i] = total
-        size += total * total
-    return size
+            a += matrix[i, j] * x[j]
+            b += matrix[i + 1, j] * x[j]
+            c += matrix[i + 2, j] * x[j]
+            d += matrix[i + 3, j] * x[j]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = a, b, c, d
+    for i in range(rows - rows % 4, rows):
+        out[i] = dot(matrix[i], x)
+    return dot(out[:rows], out)
 
 
 @interpreted_as(
@@ -54,11 +58,12 @@ def transpose_times(matrix: Floats, scale: float, f: Floats, out: Floats) -> Non
 
 @interpreted_as(lambda m, scale, f, u: np.add(m, np.outer(scale * f[: len(m)], u[: m.shape[1]]), m))
 def add_outer(matrix: Floats, scale: float, f: Floats, u: Floats) -> None:
-    """Adds scale · f uᵀ."""
+    """Adds scale · f uᵀ. It skips the rows for which f is 0, as it is for features that no event has had."""
     for i in range(matrix.shape[0]):
-        factor = scale * f[i]
-        for j in range(matrix.shape[1]):
-            matrix[i, j] += factor * u[j]
+        if f[i] != 0.0:
+            factor = scale * f[i]
+            for j in range(matrix.shape[1]):
+                matrix[i, j] += factor * u[j]
 
 
 @interpreted_as(lambda matrix, x: np.square(matrix * x[: matrix.shape[1]]).sum())

@@ -67,7 +67,11 @@ def test_the_readme_runs_with_nothing_said_by_beam(installed):
     "words, code, said",
     [
         ("bad.jsonl", 1, "1 of 2 events were rejected"),
-        ("bad.jsonl --direct_num_workers 2 --direct_running_mode multi_processing", 1, "were rejected"),
+        (
+            "bad.jsonl --learn summed --direct_num_workers 2 --direct_running_mode multi_processing",
+            1,
+            "were rejected",
+        ),
         ("bad.jsonl --features age", 2, "no column 'age'"),
         ("bad.jsonl --featurs age", 2, "did you mean --features"),
         ("absent.csv", 2, "no file matches"),

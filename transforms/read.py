@@ -1,6 +1,9 @@
 """Reading files as blocks of events, requests and rewards."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +32,8 @@ from linucb.model.snapshot import Snapshot
 from transforms.base import PCollection, Stage, keyed, side, use_one_blas_thread
 from transforms.read_model import ReadModel
 from transforms.reporting import TALLY, report, reporting
+
+_BLOCKS_AHEAD = 4  # for each thread; the learner takes about so many at a time
 
 
 class EventLog(NamedTuple):
@@ -80,8 +85,10 @@ class ReadLog(Stage):
         planned = alike | "Plan" >> reporting(beam.FlatMap(_plan, self._planner))
         return planned.main | "Spread splits" >> beam.Reshuffle(), [examined.tally, planned.tally]
 
-    def _parse(self, splits: PCollection, settings: Any) -> Any:
-        parse = beam.ParDo(_Parse(self._planner.kind, self._planner.reading), side(settings))
+    def _parse(self, splits: PCollection, settings: Any, threads: int = 1) -> Any:
+        parse = beam.ParDo(_Parse(self._planner.kind, self._planner.reading, threads), side(settings))
+        if threads > 1:
+            splits = splits | "All splits" >> beam.combiners.ToList()
         return splits | "Parse" >> reporting(parse, self._type, inputs=Any)
 
 
@@ -97,17 +104,44 @@ def _plan(group: Any, planner: Any) -> Iterator[Any]:
     yield from map(_tagged, planner.plan(group[1]))
 
 
+def _read(reader: Reader, splits: Iterable[Any]) -> Iterator[Any]:
+    """The blocks, and the progress at the end of each file."""
+    for split in splits:
+        for found in reader.read(split):
+            if not isinstance(found, Input) or found.length == split.content.length:
+                yield found
+
+
+def _in_threads(sources: list[Iterator[Any]]) -> Iterator[Any]:
+    """From each source in turn, while a thread for each works ahead."""
+    with ExitStack() as stack:
+        pools = [(source, stack.enter_context(ThreadPoolExecutor(1))) for source in sources]
+        coming = deque((pool.submit(next, own, None), own, pool) for own, pool in pools * _BLOCKS_AHEAD)
+        while coming:
+            future, source, pool = coming.popleft()
+            if (found := future.result()) is not None:
+                coming.append((pool.submit(next, source, None), source, pool))
+                yield found
+
+
 class _Parse(beam.DoFn):
-    def __init__(self, kind: Kind, reading: Reading) -> None:
-        self._kind, self._reading = kind, reading
+    """Reads a split or, with several `threads`, a list of them."""
+
+    def __init__(self, kind: Kind, reading: Reading, threads: int) -> None:
+        self._kind, self._reading, self._threads = kind, reading, threads
         self._arms: set[str] = set()
 
-    def process(self, split: Any, settings: Any) -> Iterator[Any]:
+    def process(self, work: Any, settings: Any) -> Iterator[Any]:
         use_one_blas_thread()
-        for found in Reader(self._kind, settings, self._reading).read(split):
+        reader, threads = Reader(self._kind, settings, self._reading), self._threads
+        if threads == 1:
+            parts = _read(reader, [work])
+        else:
+            splits = sorted(work, key=lambda split: (split.rank, split.start))
+            parts = _in_threads([_read(reader, splits[first::threads]) for first in range(threads)])
+        for found in parts:
             if isinstance(found, Input):
-                if found.length == split.content.length:
-                    yield beam.pvalue.TaggedOutput("inputs", found)
+                yield beam.pvalue.TaggedOutput("inputs", found)
                 continue
             if isinstance(found.block, Events) and not (settings.arm_ttl or settings.shared_only):
                 self._count_arms(found.block)
@@ -153,7 +187,8 @@ class ReadEvents(ReadLog):
     Each content is read once, and what the `resume` model has learned is left out. With `decisions`,
     records need an id and a timestamp and no reward, and go on to `JoinRewards`. With `with_ids`, blocks
     keep their event ids for `DropDuplicates`. An automatic encoding and a learned prior are fitted to a
-    sample of the files, for which decisions need to be told their `rewards`.
+    sample of the files, for which decisions need to be told their `rewards`. With several `threads`, one
+    worker reads all the files in that many, which suits a runner that gives the next stages to one worker.
     """
 
     def __init__(
@@ -166,7 +201,9 @@ class ReadEvents(ReadLog):
         decisions: bool = False,
         with_ids: bool = False,
         rewards: Paths = (),
+        threads: int = 1,
     ) -> None:
+        self._threads = threads
         reading, training = reading or Reading(), training or Training()
         self._resume = ReadModel(resume, rewritten=True) if resume else None
         model = self.resumed = self._resume.model if self._resume else None
@@ -233,7 +270,7 @@ class ReadEvents(ReadLog):
                 | "Merge statistics" >> beam.CombineGlobally(Statistics.merged)
                 | "Complete the encoder" >> beam.Map(_complete, settings, self._standardize)
             )
-        read = self._parse(splits, settings)
+        read = self._parse(splits, settings, self._threads)
         inputs, resumed = read.inputs, None
         if self._resume:
             old, stored = self._resume.model.settings, begin | "Resume" >> self._resume

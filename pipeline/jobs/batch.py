@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions
 
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError, UsageError
@@ -45,10 +46,16 @@ class BatchJob:
         *,
         new_model: str | None = None,
         needs_events: bool = False,
+        in_process: bool = False,
     ) -> None:
-        """Rejected records, and the result on its way back, are kept beside `main_output`."""
+        """Rejected records, and the result on its way back, are kept beside `main_output`.
+
+        The local workers of a job that is to run `in_process` are threads, whatever Beam's options say.
+        """
         self._options, self._new_model, self._needs_events = options, new_model, needs_events
         self.beam_options = launch.beam_options(options)
+        if in_process:
+            self.beam_options.view_as(DirectOptions).direct_running_mode = "in_memory"
         with launch.plain_failures():
             self.pipeline = launch.new_pipeline(self.beam_options)
         self.rejected_path = rejected_path(options, storage.absolute(main_output))

@@ -11,13 +11,15 @@ from linucb.stream.checkpoint import refuse_if_streaming
 from pipeline.display.terminal import say
 from pipeline.jobs.batch import BatchJob
 from pipeline.options.learning import TrainOptions
-from pipeline.runners.launch import worker_count
+from pipeline.runners.launch import runner_name, worker_count
 from transforms import ReadEvents, ReadRequests
 from transforms.base import PCollection
 from transforms.guard import Screened, ScreenEvents
 from transforms.learn import hot_arms
 from transforms.read import EventLog
 from transforms.resuming import CheckRewardRate, PackCarried, continued
+
+_MOST_READERS = 4  # threads; more would only wait for the learner, each with its blocks
 
 
 class Joined(NamedTuple):
@@ -29,11 +31,23 @@ class Joined(NamedTuple):
 class LearningJob(BatchJob):
     def __init__(self, options: TrainOptions) -> None:
         store = ModelStore(options.model)
-        super().__init__(options, store.path, new_model=store.path, needs_events=not options.resume)
+        # The local runner gives the learner to one worker, and the reader too unless a shuffle lies between.
+        # That worker then reads in threads, and other processes would be started only to wait.
+        fused = not (options.is_joining or options.dedup or options.learn == "summed")
+        super().__init__(
+            options,
+            store.path,
+            new_model=store.path,
+            needs_events=not options.resume,
+            in_process=fused and not options.requests,
+        )
         self._train = options
         self.check_outputs()  # also before the log is looked at, which takes a while
         refuse_if_streaming(store.path)
         self._digest = store.digest()  # before the resumed model is read, which may be the same file
+        threads = (
+            worker_count(self.beam_options) if fused and runner_name(self.beam_options) == "direct" else 1
+        )
         self._read = ReadEvents(
             options.events,
             options.reading,
@@ -42,6 +56,7 @@ class LearningJob(BatchJob):
             decisions=options.is_joining,
             with_ids=options.dedup,
             rewards=options.rewards or (),
+            threads=min(threads, _MOST_READERS),
         )
         self._resumed = self._read.resumed
         self.settings = self._read.settings

@@ -1,6 +1,7 @@
 """The model is the ridge solution however the job is run, and `Bandit` decides as the job does."""
 
 import json
+import os
 import subprocess
 
 import numpy as np
@@ -41,12 +42,29 @@ def test_shuffled_and_split_events_give_the_ridge_solution(tmp_path, learn, work
 
 
 @pytest.mark.slow
-def test_workers_in_processes_of_their_own(tmp_path):
+def test_reading_threads_keep_progress_and_pass_on_a_failure(tmp_path):
+    log, model = write_parts(tmp_path / "log", EVENTS[:500], 7), tmp_path / "model.avro"
+    command = "train", log, "--model", model, "--direct_num_workers", 2
+    assert linucb(*command)["stepped"] == 500
+    write_jsonl(log / "rest.jsonl", EVENTS[500:])
+    (log / "wrong.csv").write_text("arm,reward\na,1\n")
+    write_jsonl(log / "a.jsonl", later := random_events(1000, 4, seed=1))  # which fills the launcher's sample
+    assert "wrong.csv has no column 'context'" in attempt(*command, "--resume", model).err
+    (log / "wrong.csv").unlink()
+    assert linucb(*command, "--resume", model)["stepped"] == 1100
+    assert_is_ridge(model, EVENTS + later)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [[], ["--dedup"]])
+def test_workers_are_processes_of_their_own_where_a_shuffle_gives_them_work(tmp_path, more):
     log, model = write_parts(tmp_path / "log", EVENTS), tmp_path / "model.avro"
     workers = "--direct_num_workers", "2", "--direct_running_mode", "multi_processing"
-    command = [*ISOLATED, *COMMAND, "train", log, "--model", model, *workers]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    command = [*ISOLATED, *COMMAND, "train", log, "--model", model, *workers, *more]
+    env = os.environ | {"LINUCB_LOG": "INFO"}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
     assert done.returncode == 0, done.stderr
+    assert ("starting control server" in done.stderr) == bool(more)
     assert_is_ridge(model, EVENTS)
 
 

@@ -1,7 +1,8 @@
 """Parquet."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO
 
 import numpy as np
@@ -14,6 +15,7 @@ from linucb.errors import LinUCBError
 from linucb.io import storage
 from linucb.io.formats.split import Split
 from linucb.io.formats.table import Table, check_column_count
+from linucb.io.listing import is_gzipped
 from linucb.io.options import Reading
 
 _TABLE_VALUES = 2**20
@@ -21,11 +23,14 @@ _TABLE_VALUES = 2**20
 
 @contextmanager
 def _opened(path: str, file: IO[bytes]) -> Iterator[pq.ParquetFile]:
+    # Arrow reads a file on a disk itself, and so needs no turn at the interpreter.
+    on_disk = storage.is_local(path) and not is_gzipped(path)
     try:
-        # Buffered, so that memory does not grow with the size of a row group. What passes through the buffer
-        # is copied once more, but each read from a store is a request.
-        size = 2**16 if storage.is_local(path) else 2**20
-        yield pq.ParquetFile(file, buffer_size=size, pre_buffer=False, page_checksum_verification=True)
+        with pa.OSFile(os.fsencode(path)) if on_disk else nullcontext(file) as source:
+            # Buffered, so that memory does not grow with the size of a row group. What passes through the
+            # buffer is copied once more, but each read from a store is a request.
+            size = 2**16 if on_disk else 2**20
+            yield pq.ParquetFile(source, buffer_size=size, pre_buffer=False, page_checksum_verification=True)
     except (pa.ArrowException, OSError, UnicodeDecodeError, pl.exceptions.PolarsError) as error:
         raise LinUCBError(f"{path} is cut short, damaged or not a Parquet file: {error!s:.200}") from None
 

@@ -82,6 +82,22 @@ def _after(data: _Bytes, at: int, width: int) -> int:
 
 
 @loop
+def _after_items(data: _Bytes, at: int, count: int, null: int, width: int, are_floats: bool) -> int:
+    """Past the data if there is a null among floats."""
+    if are_floats:
+        end, odd = at + count * (width + (null != _NEVER)), 0
+        if null != _NEVER and end < len(data):
+            for tag in data[at : end : width + 1]:
+                odd |= tag ^ (2 - 2 * null)
+        return len(data) if odd else end
+    for _ in range(count):
+        if at >= len(data):
+            break
+        at = at + 1 if data[at] == 2 * null else _after(data, at + (null != _NEVER), width)
+    return at
+
+
+@loop
 def _walk(data: _Bytes, layouts: Ints, cuts: Ints, lengths: Ints) -> bool:
     """Sets where each list of floats starts and ends, and its length. False leaves the records to polars."""
     at = cut = 0
@@ -97,15 +113,7 @@ def _walk(data: _Bytes, layouts: Ints, cuts: Ints, lengths: Ints) -> bool:
                     at = _after(data, at, width)
                     continue
                 count, at = _size(data, at)
-                for _ in range(count):
-                    if at >= len(data):
-                        return False
-                    if null_item == _NEVER or data[at] == 2 - 2 * null_item:
-                        at = _after(data, at + (null_item != _NEVER), width)
-                    elif form == _FLOATS:
-                        return False
-                    else:
-                        at += 1
+                at = _after_items(data, at, count, null_item, width, form == _FLOATS)
                 if count and (at >= len(data) or data[at]):
                     return False
                 at += count > 0

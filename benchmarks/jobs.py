@@ -1,6 +1,6 @@
 """`train` from start to exit, beside the baseline and the plain Beam job.
 
-`python -m benchmarks.jobs` runs only `headline`, in under five minutes on two cores.
+`python -m benchmarks.jobs` runs only `headline`, which needs two idle cores.
 """
 
 import json

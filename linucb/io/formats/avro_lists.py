@@ -83,7 +83,7 @@ def _after(data: _Bytes, at: int, width: int) -> int:
 
 @loop
 def _after_items(data: _Bytes, at: int, count: int, null: int, width: int, are_floats: bool) -> int:
-    """Past the data if there is a null among floats."""
+    """The end of the data if there is a null among floats, or damage."""
     if are_floats:
         end, odd = at + count * (width + (null != _NEVER)), 0
         if null != _NEVER and end < len(data):
@@ -91,8 +91,8 @@ def _after_items(data: _Bytes, at: int, count: int, null: int, width: int, are_f
                 odd |= tag ^ (2 - 2 * null)
         return len(data) if odd else end
     for _ in range(count):
-        if at >= len(data):
-            break
+        if at >= len(data) or (null != _NEVER and data[at] | 2 != 2):
+            return len(data)
         at = at + 1 if data[at] == 2 * null else _after(data, at + (null != _NEVER), width)
     return at
 
@@ -106,7 +106,7 @@ def _walk(data: _Bytes, layouts: Ints, cuts: Ints, lengths: Ints) -> bool:
             form, null, null_item, width = layouts[field]
             start, count = at, 0
             at += null != _NEVER
-            if at > len(data):
+            if at > len(data) or (null != _NEVER and data[start] | 2 != 2):  # a branch is 0 or 2
                 return False
             if null == _NEVER or data[start] != 2 * null:
                 if form == _SINGLE:

@@ -1,28 +1,45 @@
 """`linucb serve` under wrk, beside its HTTP stack returning a constant and answering from Vowpal Wabbit.
 
 The process that answers has the first core. wrk has the second, which it shares with the server's learner.
+`python -m benchmarks.serve` runs only the part that compares it with the latest release.
 """
 
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 
 from benchmarks import catalogue_worlds as worlds
-from benchmarks.measure import CORES, LINUCB, ONE_THREAD, heading, ratio, row, spread
-from benchmarks.work import ARMS, DIMENSION, make
+from benchmarks.measure import (
+    BASELINE,
+    CORES,
+    LINUCB,
+    ONE_THREAD,
+    QUICK,
+    ROOT,
+    baseline,
+    heading,
+    ratio,
+    row,
+    spread,
+)
+from benchmarks.work import ARMS, DIMENSION, Ridge, make
 from linucb import Bandit
 from linucb.data.times import format_time, now
 from linucb.features.encoder import Encoder
@@ -31,7 +48,7 @@ from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.server.worker import run_uvicorn
 
-CONNECTIONS, SECONDS, RUNS = 32, 3, 3
+CONNECTIONS, SECONDS, RUNS = 32, (1 if QUICK else 3), (1 if QUICK else 3)
 OPTIONS = "--alpha auto", "--alpha auto --epsilon 0.05 --control 0.05", "--alpha auto --policy thompson"
 COLUMNS = [f"x{i}" for i in range(DIMENSION)]
 # Every request has an id of its own, as one must that may be retried.
@@ -48,6 +65,26 @@ function done(summary, latency)
   print(summary.requests / summary.duration * 1e6, latency:percentile(50), latency:percentile(99),
     e.status + e.timeout + e.read + e.write + e.connect)
 end
+"""
+# Each version makes its own models, and checks its server's pages against its rating of every item.
+MAKE = """
+import json, sys
+from linucb import Bandit
+folder, work = sys.argv[1], json.load(open(sys.argv[2]))
+plain, shop = Bandit(len(work["plain"][1][0])), Bandit(512, shared_only=True, slots=3)
+for name, bandit in (("plain", plain), ("shop", shop)):
+    bandit.learn_many(*work[name])
+    bandit.save(f"{folder}/{name}/live.avro")
+"""
+RATE = """
+import json, sys
+from linucb import Bandit
+bandit = Bandit.load(sys.argv[1], "auto", slots=3, catalogue=sys.argv[2])
+for page in map(json.loads, sys.stdin):
+    ratings = bandit.scores({name: page[name] for name in ("segment", "device", "age")})
+    best = sorted((rating.score for rating in ratings.values()), reverse=True)[:3]
+    assert len(ratings) == 2000 and len({slot["arm"] for slot in page["slots"]}) == 3
+    assert all(abs(ratings[slot["arm"]].score - score) < 1e-8 for slot, score in zip(page["slots"], best))
 """
 
 
@@ -107,19 +144,26 @@ def behind_the_stack(answer, listener):
     run_uvicorn(application, listener)
 
 
-def get(port, path):
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=120) as response:
+def get(port, path, body=None):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", body, timeout=120) as response:
         return response.read()
 
 
-def pin(pid):
+def pin(pid, core=0):
     for thread in os.listdir(f"/proc/{pid}/task"):
-        os.sched_setaffinity(int(thread), CORES[:1])
+        os.sched_setaffinity(int(thread), [CORES[core]])
 
 
 @contextmanager
-def running(command, **options):
-    with subprocess.Popen(list(map(str, command)), env=os.environ | ONE_THREAD, **options) as process:
+def running(command, source=ROOT, cache=None, **options):
+    """With the version in that `source` folder, and with that folder as Numba's `cache`."""
+    env = (
+        os.environ
+        | ONE_THREAD
+        | {"PYTHONPATH": str(source)}
+        | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
+    )
+    with subprocess.Popen(list(map(str, command)), env=env, cwd=source, **options) as process:
         try:
             yield process
         finally:
@@ -136,19 +180,37 @@ def rival(name, folder):
             yield port
 
 
+class Served(NamedTuple):
+    port: int
+    worker: int  # these are process ids
+    learner: int
+
+    def settle(self):
+        """Wait until it has compiled its loops, and so is idle. Then give the worker its core."""
+
+        def ticks():
+            fields = [Path(f"/proc/{pid}/stat").read_text().split() for pid in self[1:]]
+            return sum(int(own[13]) + int(own[14]) for own in fields)
+
+        before = -100
+        while (spent := ticks()) - before > 20:
+            before = spent
+            time.sleep(1)
+        pin(self.worker)
+        return self
+
+
 @contextmanager
-def served(folder, *words):
-    """Gives the port, and the learner's process id."""
+def served(folder, *words, **version):
     command = [*LINUCB, "serve", "--model", folder / "live.avro", "--data", folder, "--port", 0, *words]
-    with running(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
+    with running(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, **version) as process:
         port = next(
             int(found[1]) for line in process.stderr if (found := re.search(r"http://\S+:(\d+)", line))
         )
         pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
         named = {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in pids}
-        pin(named["linucb-worker"])
         try:
-            yield port, named["linucb-learner"]
+            yield Served(port, named["linucb-worker"], named["linucb-learner"])
         finally:
             os.kill(named["linucb-learner"], signal.SIGKILL)  # its backlog is of no interest
 
@@ -177,12 +239,16 @@ def replacing_each_second(bandit, path, work):
     thread.join()
 
 
-def check_answers(folder, bandit):
+def last_logged(folder, count):
+    return max((folder / "decisions").iterdir()).read_text().splitlines()[-count:]
+
+
+def check_answers(lines, work):
     """A fast wrong result fails the benchmark."""
-    for line in min((folder / "decisions").iterdir()).read_text().splitlines()[:200]:
-        decision = json.loads(line)
-        scores = bandit.scores(decision["context"])
-        assert np.isclose(decision["score"], max(rating.score for rating in scores.values()))
+    decisions = list(map(json.loads, lines))
+    scores = Ridge().add(work).scores(np.array([decision["context"] for decision in decisions]))
+    assert [int(decision["arm"]) for decision in decisions] == scores.argmax(axis=1).tolist()
+    np.testing.assert_allclose([decision["score"] for decision in decisions], scores.max(axis=1))
 
 
 def requests_file(path, records):
@@ -190,23 +256,91 @@ def requests_file(path, records):
     return path
 
 
-def of_a_shop(folder):
-    """A shared-only model that has learned 2,000 pages."""
-    heading("Pages of three", "candidates", "rate")
-    world, bandit = worlds.make("linear", 1, 2000), Bandit(shared_only=True, slots=3)
+def shop_events(world):
+    """Each request's first candidate was shown."""
     asked = [
         r.visitor | {"candidates": [world.items[place] for place in r.candidates]} for r in world.requests
     ]
-    clicks = [request.luck[0] < request.chances[0] for request in world.requests]
-    bandit.learn_many([request["candidates"][0]["arm"] for request in asked], asked, clicks)
-    bandit.save(folder / "live.avro")
+    clicks = [float(request.luck[0] < request.chances[0]) for request in world.requests]
+    return [request["candidates"][0]["arm"] for request in asked], asked, clicks
+
+
+def of_a_shop(folder):
+    """Automatic models that have learned 2,000 events."""
+    heading("Raw named fields", "model", "rate")
+    arms, asked, clicks = shop_events(world := worlds.make("linear", 1, 2000))
+    visitors, few = [request.visitor for request in world.requests], [str(arm) for arm in range(ARMS)]
+    for name, bandit, shown, records, words in (
+        (f"{ARMS} arms", Bandit(), few * (len(asked) // ARMS), visitors, []),
+        ("pages of three from 50 objects", Bandit(shared_only=True, slots=3), arms, asked, ["--slots", 3]),
+    ):
+        bandit.learn_many(shown, records, clicks)
+        bandit.save(folder / name / "live.avro")
+        with served(folder / name, *words) as server:
+            row(name, f"{wrk(server.settle().port, requests_file(folder / 'asked.txt', records))[0]:,.0f}/s")
+
+
+def in_version(source, program, *words, given=""):
+    with running(
+        [sys.executable, "-c", program, *words], source, stdin=subprocess.PIPE, text=True
+    ) as process:
+        process.communicate(given)
+    assert not process.returncode
+
+
+def beside_the_release(folder):
+    """A start has both cores, a new data folder and an empty cache."""
+    work, world = make(20_000), worlds.make("linear", 1, 2000)
+    events = {"plain": [column.tolist() for column in work[:3]], "shop": shop_events(world)}
+    (folder / "events.json").write_text(json.dumps(events))
+    contexts = [{"context": context} for context in make(1000, seed=1).contexts.round(6).tolist()]
     catalogue = requests_file(folder / "items.jsonl", world.items[: worlds.ITEMS])
-    with served(folder, "--alpha", "auto", "--slots", 3, "--catalogue", catalogue) as (port, _):
-        for name, records in (
-            ("50 objects in the request", asked),
-            (f"a catalogue of {worlds.ITEMS:,}", [request.visitor for request in world.requests]),
-        ):
-            row(name, f"{wrk(port, requests_file(folder / 'asked.txt', records))[0]:,.0f}/s")
+    sources, caches = {"ours": ROOT, "theirs": baseline(folder)}, {}
+    starts = {name: [] for name in sources}
+    for name, source in sources.items():
+        in_version(source, MAKE, folder / name, folder / "events.json")
+    for turn, name in product(range(RUNS), sources):
+        data, caches[name] = folder / name / f"start-{turn}", folder / name / f"cache-{turn}"
+        shutil.copytree(folder / name / "plain", data)
+        started = time.perf_counter()
+        with served(data, "--alpha", 1, source=sources[name], cache=caches[name]) as server:
+            answer = get(server.port, "/v1/decisions", orjson.dumps(contexts[turn]))
+            starts[name].append(time.perf_counter() - started)
+        check_answers([answer], work)
+
+    heading("One worker beside the latest release", "", "now", BASELINE, "now against it")
+    seconds = (f"{median(own):.1f} s ({min(own):.1f} to {max(own):.1f})" for own in starts.values())
+    row("to the first answer, with nothing compiled", *seconds, ratio(*starts.values()))
+    visitors, paged = [r.visitor for r in world.requests], ["--slots", 3, "--catalogue", catalogue]
+    for title, kind, records, words in (
+        ("plain requests", "plain", contexts, ["--alpha", 1]),
+        (
+            f"pages of three from a catalogue of {worlds.ITEMS:,}",
+            "shop",
+            visitors,
+            ["--alpha", "auto", *paged],
+        ),
+    ):
+        requests = requests_file(folder / "asked.txt", records)
+        with ExitStack() as stack:
+            servers = [
+                stack.enter_context(served(folder / name / kind, *words, source=source, cache=caches[name]))
+                for name, source in sources.items()
+            ]
+            for server in servers:
+                os.kill(server.settle().learner, signal.SIGSTOP)
+                pin(server.learner, 1)
+            os.sched_setaffinity(0, CORES[1:2])
+            runs = [[rate_of(s.port, requests, s.learner) for s in servers] for _ in range(RUNS)]
+            os.sched_setaffinity(0, CORES)
+        for name, source in sources.items():
+            lines = last_logged(data := folder / name / kind, 200 if kind == "plain" else 10)
+            if kind == "plain":
+                check_answers(lines, work)
+            else:
+                in_version(source, RATE, data / "live.avro", catalogue, given="\n".join(lines))
+        ours, theirs = zip(*runs, strict=True)
+        row(title, spread(ours), spread(theirs), ratio(ours, theirs))
 
 
 def main(folder):
@@ -216,13 +350,13 @@ def main(folder):
     bandit.save(folder / "plain" / "live.avro")
     plain = requests_file(folder / "plain.txt", ({"context": context} for context in contexts))
     with ExitStack() as stack:
-        port, learner = stack.enter_context(served(folder / "plain"))
+        port, _, learner = stack.enter_context(served(folder / "plain", "--alpha", 1)).settle()
         ports = [stack.enter_context(rival(name, folder)) for name in ("constant", "vowpal_wabbit")]
         runs = [
             [rate_of(port, plain, learner), *(rate_of(other, plain) for other in ports)] for _ in range(RUNS)
         ]
         ours, constants, vws = zip(*runs, strict=True)
-        check_answers(folder / "plain", bandit)
+        check_answers(last_logged(folder / "plain", 200), work)
         heading("One worker under wrk", "answering", "rate", "linucb against it")
         row("`linucb serve`", spread(ours), "")
         row("a constant", spread(constants), ratio(ours, constants))
@@ -252,12 +386,17 @@ def main(folder):
     for number, words in enumerate(map(str.split, OPTIONS)):
         model = Model(settings, ModelStore(folder / "plain" / "live.avro").load().arms.values())
         ModelStore(folder / str(number) / "live.avro").save(model)
-        with served(folder / str(number), *words) as (port, _):
-            row(" ".join(words), f"{wrk(port, named)[0]:,.0f}/s")
+        with served(folder / str(number), *words) as server:
+            row(" ".join(words), f"{wrk(server.settle().port, named)[0]:,.0f}/s")
     of_a_shop(folder / "shop")
     os.sched_setaffinity(0, CORES)
+    beside_the_release(folder)
 
 
 if __name__ == "__main__":
-    name, place, descriptor = sys.argv[1:]
-    behind_the_stack(globals()[name](Path(place)), socket.socket(fileno=int(descriptor)))
+    if sys.argv[1:]:
+        name, place, descriptor = sys.argv[1:]
+        behind_the_stack(globals()[name](Path(place)), socket.socket(fileno=int(descriptor)))
+    else:
+        with tempfile.TemporaryDirectory(prefix="linucb-bench-") as scratch:
+            beside_the_release(Path(scratch))

@@ -539,10 +539,14 @@ class Bandit:
         finally:
             self._reloading.release()
 
-    def warm_up(self) -> None:
-        """Compile the loops now, or load them. Otherwise that is done in the background, when due."""
+    def warm_up(self, *, learning: bool = True) -> None:
+        """Compile the loops now, or load them. Otherwise that is done in the background, when due.
+
+        Without `learning`, only those that choosing needs.
+        """
         with self._lock:
-            self._state.online.warm_up()
+            if learning:
+                self._state.online.warm_up()
             self._state.scorer().warm_up()
 
     def _current(self) -> "_State":

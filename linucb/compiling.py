@@ -5,8 +5,8 @@ Until then the interpreter runs the same source, so a short script never waits f
 
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from time import perf_counter
@@ -22,6 +22,7 @@ Replacements = tuple[tuple[Any, Any], ...]  # each a loop, and the one that is t
 _WORTH_COMPILING = 0.25  # seconds in the interpreter: about what loading from Numba's cache takes
 # No loop allocates, so references are not counted, and a call from Python takes under a microsecond.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_WORTH_TELLING = 2.0  # seconds; loading from the cache takes less
 _REORDERING = {"reassoc", "contract"}  # lets sums vectorise, while NaN and infinity keep their meaning
 
 
@@ -31,6 +32,16 @@ class _Loop(NamedTuple):
 
 
 _loops: dict[Any, _Loop] = {}  # by the function that the interpreter calls
+_tell: Callable[[str], None] | None = None
+
+
+def as_server(tell: Callable[[str], None]) -> None:
+    """From now on this process warms up in the background, and will `tell` what it does if that takes long.
+
+    Of the processes that need the same loop, one compiles it, and the others then load it from the cache.
+    """
+    global _tell
+    _tell = tell
 
 
 def loop(function: _Function) -> _Function:
@@ -70,6 +81,9 @@ class Kernel:
     def run_block(self, seconds: float, *arguments: Any) -> Any:
         """For work that would take the interpreter about so many `seconds`. It may wait for the compiler."""
         if not self._compiled:
+            if seconds == NOW and _tell:
+                self._compile_in_background(arguments)
+                return self._interpreted(arguments)
             self._seconds += seconds
             if self._seconds <= _WORTH_COMPILING:
                 return self._interpreted(arguments)
@@ -85,11 +99,15 @@ class Kernel:
         start = perf_counter()
         result = self._interpreted(arguments)
         self._seconds += perf_counter() - start
-        if self._seconds > _WORTH_COMPILING and not self._compiling:
+        if self._seconds > _WORTH_COMPILING:
+            self._compile_in_background(arguments)
+        return result
+
+    def _compile_in_background(self, arguments: tuple[Any, ...]) -> None:
+        if not self._compiling:
             self._compiling = True
             with suppress(RuntimeError):  # the program is ending
                 threading.Thread(target=self._compile, args=[_blank(arguments)], name=_BACKGROUND).start()
-        return result
 
     def _compile(self, example: tuple[Any, ...]) -> None:
         import numba
@@ -102,17 +120,44 @@ class Kernel:
         except RuntimeError:  # no folder for the cache is writable, as in a read-only image
             dispatcher = numba.njit(**options)(function)
         signature = tuple(map(numba.typeof, example))
-        try:
-            self.run = dispatcher.compile(signature)
-        except Exception:  # unpickling a damaged cache may raise anything, and any other fault comes again
-            dispatcher.recompile()  # which empties it
-            self.run = dispatcher.compile(signature)
+        with _turn(dispatcher.stats.cache_path, function):
+            try:
+                self.run = dispatcher.compile(signature)
+            except Exception:  # unpickling a damaged cache may raise anything, and another fault comes again
+                dispatcher.recompile()  # which empties it
+                self.run = dispatcher.compile(signature)
         self._compiled = True
 
 
 kernel = cache(Kernel)  # the process's one copy of a loop's machine code
 NOW = float("inf")  # as the seconds of `run_block`, to compile whatever the work
 _BACKGROUND = "linucb-compile"
+
+
+@contextmanager
+def _turn(folder: str | None, function: Any) -> Iterator[None]:
+    """A server's turn to compile the function into the cache in that folder."""
+    if (tell := _tell) is None:
+        yield
+        return
+    import filelock
+
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # without the lock, the work is only done twice
+            while folder:
+                with suppress(filelock.Timeout):
+                    held.enter_context(filelock.FileLock(Path(folder, f"{function.__qualname__}.lock"), 0.2))
+                    break
+                _give_up_if_ending()
+        started, name = perf_counter(), f"`{function.__name__}`"
+        timer = threading.Timer(_WORTH_TELLING, tell, [f"is compiling {name}, and is slower meanwhile"])
+        timer.daemon = True
+        timer.start()
+        held.callback(timer.cancel)
+        yield
+        if (seconds := perf_counter() - started) > _WORTH_TELLING:
+            kept = "later starts will load it" if folder else "to keep it, set NUMBA_CACHE_DIR to a folder"
+            tell(f"has compiled {name} in {seconds:.0f} s; {kept}")
 
 
 def _callees(source: Any, replacements: Replacements) -> dict[str, Any]:
@@ -169,17 +214,21 @@ def _blank(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _give_up_if_ending() -> None:
+    """Python waits for every thread as it ends, so one that compiles in the background then gives up."""
+    others = (thread for thread in threading.enumerate() if thread.name != _BACKGROUND)
+    is_ending = not any(thread.is_alive() and not thread.daemon for thread in others)
+    if is_ending and threading.current_thread().name == _BACKGROUND:
+        raise SystemExit
+
+
 @cache
 def _end_with_the_program() -> None:
-    """Python waits for every thread as it ends, so one that compiles in the background then gives up."""
     from numba.core import event
 
     class Ending(event.Listener):  # type: ignore[misc]
         def on_start(self, _: Any) -> None:
-            others = (thread for thread in threading.enumerate() if thread.name != _BACKGROUND)
-            is_ending = not any(thread.is_alive() and not thread.daemon for thread in others)
-            if is_ending and threading.current_thread().name == _BACKGROUND:
-                raise SystemExit
+            _give_up_if_ending()
 
         def on_end(self, _: Any) -> None:
             pass

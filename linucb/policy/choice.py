@@ -95,13 +95,15 @@ def _rate(
     Gives the best candidate if no other ties with it, and otherwise UNDECIDED.
     """
     count, first, leaders = len(lineup.rows), 0, lines[_MERIT]
-    skipping = keep < min(count, _MOST_LEADERS) and not len(lineup.item_spans)
+    skipping = keep < min(count, _MOST_LEADERS) and ceilings(arms, lineup, x, stride, alpha, lines[_CEILING:])
     if skipping:
-        first = ceilings(arms, lineup.rows, lineup.positions, x, stride, alpha, lines[_CEILING:])
+        highest = -np.inf
         for k in range(keep):
             leaders[k] = -np.inf
         for k in range(count):
             lines[SCORE, k], lines[WIDTH, k] = -np.inf, -1.0
+            first = k if lines[_CEILING, k] > highest else first
+            highest = max(highest, lines[_CEILING, k])
     winner, floor, best, second = UNDECIDED, -np.inf, -np.inf, -np.inf
     for turn in range(count):
         k = first if turn == 0 else turn - (turn <= first)
@@ -311,12 +313,14 @@ def decide(
         if k != UNDECIDED and greedy and slots == 1 and not len(limits):
             outcome.picks[i, 0], outcome.chances[i, 0] = first + k, 1.0
         else:
+            left, tie_unit = 0, unit if chooser == TREATMENT else 1.0
             for k in range(count):
-                lines[_PLACE, k] = k
-                lines[_MERIT, k] = (
-                    lines[SCORE, k] if chooser == TREATMENT else -lineup.positions[k] * (chooser == FIRST)
-                )
-            left, tie_unit = count, unit if chooser == TREATMENT else 1.0
+                if not (greedy and lines[WIDTH, k] < 0.0):  # which was skipped, and has no chance
+                    lines[_PLACE, left] = k
+                    lines[_MERIT, left] = (
+                        lines[SCORE, k] if chooser == TREATMENT else -lineup.positions[k] * (chooser == FIRST)
+                    )
+                    left += 1
             for slot in range(slots):
                 if not left:
                     outcome.picks[i, slot] = UNDECIDED

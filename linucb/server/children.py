@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from linucb import compiling
 from linucb.errors import LinUCBError, UsageError
 
 _SPAWN = multiprocessing.get_context("spawn")  # a fork would inherit the locks of the libraries' threads
@@ -110,6 +111,7 @@ def _run(role: str, target: Callable[..., None], connections: tuple[Connection, 
     with suppress(OSError):
         Path("/proc/self/comm").write_text(f"linucb-{role}")  # for `ps` and `top`, on Linux
     os.umask(0o077)
+    compiling.as_server(lambda notice: print(f"linucb: the {role} {notice}", file=sys.stderr, flush=True))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         target(*connections)

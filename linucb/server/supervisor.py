@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from linucb.server.reports import LearnerReport, WorkerReport
 
 KEY_VARIABLE = "LINUCB_API_KEY"
 _TICK, _RETRY = 0.1, 2.0  # seconds between looks at the children, and at a loop that is down
+_QUIET_TICKS = 20  # half ticks, after which a start says what it waits for
 _Reports = Mapping[str, WorkerReport | LinUCBError | None]  # by loop, or why the worker has not opened it
 
 
@@ -92,20 +94,33 @@ class Supervisor:
     def _start(self) -> bool:
         # The learner goes first: it checks the options against the model, and writes the first one.
         awaited = {name for name in self._claimed if self._loops[name].learn}
-        while not self._learning.keys() >= awaited:
-            if self._stop.wait(_TICK):
-                return False
+
+        def has_learner() -> bool:
             self._keep_learning()
-        self._open_loops()
-        self._fail_if_all_are_down()
-        while not all(child.heard for child in self._workers):
-            if self._stop.wait(_TICK):
-                return False
+            return self._learning.keys() >= awaited
+
+        def has_workers() -> bool:
             for child in self._workers:
                 if failure := child.keep_running():
                     raise failure
+            return all(child.heard for child in self._workers)
+
+        if not self._await(has_learner, "the learner to load Beam and check the model"):
+            return False
+        self._open_loops()
         self._fail_if_all_are_down()
-        return True
+        if serving := self._await(has_workers, "the workers to open the model"):
+            self._fail_if_all_are_down()
+        return serving
+
+    def _await(self, is_done: Callable[[], bool], what: str) -> bool:
+        """False if the server is stopped first."""
+        for tick in count():
+            if is_done() or self._stop.wait(_TICK / 2):
+                break
+            if tick == _QUIET_TICKS:
+                self._tell(f"waiting for {what}")
+        return not self._stop.is_set()
 
     def _fail_if_all_are_down(self) -> None:
         faults = [(name, fault) for name, fault in self._faults.items() if fault]

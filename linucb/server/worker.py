@@ -110,7 +110,7 @@ class _Worker:
 
     def _open(self, config: Config) -> Loop:
         loop = Loop(config)
-        loop.bandit.warm_up()
+        loop.bandit.warm_up(learning=False)
         loop.log.tend()
         _every(0.2, loop.follow_model)
         lock = _every(1.0, loop.log.tend)

@@ -19,7 +19,6 @@ from linucb.io import storage
 from linucb.io.listing import REJECTED_SUFFIX
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.io.store import ModelStore
-from linucb.model.learner import load_step
 from linucb.model.model import Model
 from linucb.server.children import longer, portable
 from linucb.server.config import of_loop
@@ -50,7 +49,6 @@ def learn(loops: Mapping[str, ServeOptions], supervisor: Connection) -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: ending.set())
     os.nice(_NICENESS)  # a visitor waits for a worker, and nobody for the learner
-    load_step()
     threads = [
         threading.Thread(target=_keep_learning, args=(name, options, partial(exchange, name), ending))
         for name, options in loops.items()

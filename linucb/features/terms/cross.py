@@ -166,15 +166,21 @@ def key_of(seed: int, prefix: str, field: Any, category: str | None = None) -> i
 
 
 @loop
-def _product(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, float]:
-    """The place and the value of one entry times another. The two constants make the intercept, at 0."""
+def crossing(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, int]:
+    """The place and the sign of one entry times another. The two constants make the intercept, at 0."""
     mixed = np.uint64(visitor[i]["key"]) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= np.uint64(item[j]["key"] if j else 0)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     bits = np.int64(mixed >> np.uint64(32))
     group = 2 if i and j else 1 if j else 0
     place = spans[group, 0] + np.int64(np.uint32(bits >> 1) % np.uint32(spans[group, 1]))
-    return place if i or j else 0, visitor[i]["value"] * item[j]["value"] * (1 - 2 * (bits & 1))
+    return place if i or j else 0, 1 - 2 * (bits & 1)
+
+
+@loop
+def _product(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, float]:
+    place, sign = crossing(visitor, i, item, j, spans)
+    return place, visitor[i]["value"] * item[j]["value"] * sign
 
 
 @loop

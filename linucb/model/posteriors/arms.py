@@ -144,18 +144,16 @@ def estimate(arms: Arms, row: int, item: Any, x: Floats) -> tuple[float, float]:
 
 
 @loop
-def ceilings(
-    arms: Arms, rows: Ints, positions: Ints, x: Floats, stride: int, alpha: float, out: Floats
-) -> int:
-    """Sets `out[0]` to a bound on each mean + α·width, at the cost of d and not d². Gives the highest."""
-    reach, highest, first = common_reach(arms, len(rows), alpha), -np.inf, 0
-    _means_and_bounds(arms, rows, positions, x, stride, out)
+def ceilings(arms: Arms, lineup: Lineup, x: Floats, stride: int, alpha: float, out: Floats) -> bool:
+    """Sets `out[0]` to a bound on each mean + α·width, at the cost of d and not d². False if it has none."""
+    if len(lineup.item_spans):
+        return False
+    rows = lineup.rows
+    reach = common_reach(arms, len(rows), alpha)
+    _means_and_bounds(arms, rows, lineup.positions, x, stride, out)
     for k in range(len(rows)):
         out[0, k] += row_reach(arms, rows[k], reach) * np.sqrt(out[1, k])
-    for k in range(len(rows)):
-        first = k if out[0, k] > highest else first
-        highest = max(highest, out[0, k])
-    return first
+    return True
 
 
 @loop

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from numbers import Integral
 from time import time
@@ -239,44 +240,63 @@ class Bandit:
         top_k = 0 if top_k is None else _checked(top_k)
         slots = 0 if slots is None else _checked_slots(slots)
         has_rules = not (exclude is None and pin is None and where is None and max_per is None)
+        record: dict[str, Any]
+        if (
+            candidate_contexts is shared_context is candidate_shared_contexts is timestamp is None
+            and not has_rules
+            and (candidates is None or type(candidates) is list)
+        ):
+            with self._lock:
+                if (vector := plain_numbers(context, state.plain_shape)) is not None:
+                    # The common call, whose context needs no encoding.
+                    record = {"context": vector}
+                    request: Any = vector, None, None, None
+                    if candidates is not None:
+                        record["candidates"] = candidates = candidates.copy()
+                        names, items, _ = state.reader.candidates(candidates)
+                        request = vector, names, items, None
+                    name = (event_id is not None and as_text(event_id, "event_id")) or fresh_id()
+                    return state.scorer().choose_one(
+                        request, name, time(), record, top_k, slots or self._slots
+                    )
+        record = as_record(
+            state.reader.encoder,
+            context,
+            candidates,
+            candidate_contexts=candidate_contexts,
+            shared_context=shared_context,
+            candidate_shared_contexts=candidate_shared_contexts,
+        )
+        if has_rules:
+            record |= _rule_fields(state.reader, exclude=exclude, pin=pin, where=where, max_per=max_per)
+        return self._choose(state, top_k, record, timestamp, event_id, slots)
+
+    def chooser(self, top_k: int | None) -> Callable[[Record, Any], Decision]:
+        """For a server, `choose` from the present model and catalogue, for records that need no copy."""
+        return partial(self._choose, self._current(), _checked(top_k))
+
+    def _choose(
+        self,
+        state: "_State",
+        top_k: int,
+        record: Record,
+        timestamp: Any,
+        event_id: Any = None,
+        slots: int = 0,
+    ) -> Decision:
         with self._lock:
-            record: dict[str, Any]
-            if (
-                candidate_contexts is shared_context is candidate_shared_contexts is timestamp is None
-                and not has_rules
-                and (candidates is None or type(candidates) is list)
-                and (vector := plain_numbers(context, state.plain_shape)) is not None
-            ):  # the common call, whose context needs no encoding
-                record, seconds, key = {"context": vector}, time(), None
-                request: Any = vector, None, None, None
-                if candidates is not None:
-                    record["candidates"] = candidates = candidates.copy()
-                    names, items, _ = state.reader.candidates(candidates)
-                    request = vector, names, items, None
-            else:
-                reader = state.reader
-                record = as_record(
-                    reader.encoder,
-                    context,
-                    candidates,
-                    candidate_contexts=candidate_contexts,
-                    shared_context=shared_context,
-                    candidate_shared_contexts=candidate_shared_contexts,
-                )
-                if has_rules:
-                    record |= _rule_fields(reader, exclude=exclude, pin=pin, where=where, max_per=max_per)
-                spelled = reader.spelled(record)
-                if state.is_provisional:
-                    reader = state.note(spelled.get("candidates"))
-                event_id = reader.field(spelled, "event_id") if event_id is None else event_id
-                timestamp = reader.field(spelled, "timestamp") if timestamp is None else timestamp
-                seconds = time() if timestamp is None else as_record_time(timestamp) / SECOND
-                if self._slots and not slots:
-                    slots = self._slots_asked(reader, spelled)
-                key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
-                request = reader.request(spelled)
-            name = (event_id is not None and as_text(event_id, "event_id")) or fresh_id()
-            return state.scorer().choose_one(request, name, seconds, record, top_k, slots or self._slots, key)
+            spelled = (reader := state.reader).spelled(record)
+            if state.is_provisional:
+                reader = state.note(spelled.get("candidates"))
+            event_id = reader.field(spelled, "event_id") if event_id is None else event_id
+            timestamp = reader.field(spelled, "timestamp") if timestamp is None else timestamp
+            seconds = time() if timestamp is None else as_record_time(timestamp) / SECOND
+            if self._slots and not slots:
+                slots = self._slots_asked(reader, spelled) or self._slots
+            key = (by := self._control_by) and as_text(reader.own_field(spelled, by), by)
+            request = reader.request(spelled)
+            name = as_text(event_id, "event_id") or fresh_id()
+            return state.scorer().choose_one(request, name, seconds, record, top_k, slots, key)
 
     def _slots_asked(self, reader: RecordEncoder, record: Record) -> int:
         """Only where there are pages is a request's `slots` a number of them."""

@@ -175,4 +175,10 @@ def as_record_time(
 
 
 def format_time(micros: int) -> str:
-    return (_EPOCH + timedelta(microseconds=int(micros))).isoformat(timespec="microseconds")
+    seconds, fraction = divmod(int(micros), SECOND)
+    return _format_of_second(seconds) % fraction
+
+
+@lru_cache(maxsize=16)
+def _format_of_second(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+", ".%06d+")

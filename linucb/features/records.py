@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,9 @@ _STANDARD = (
     *ITEM_FIELDS,
     *STEERING_FIELDS,
 )
-_VECTORS = (*PER_CANDIDATE, *PER_CANDIDATE.values())
+_PLURALS = tuple(PER_CANDIDATE.values())
+_VECTORS = (*PER_CANDIDATE, *_PLURALS)
+_new_request = partial(tuple.__new__, Request)  # its own constructor is written in Python
 
 
 class _RecordSource:
@@ -195,14 +198,16 @@ class RecordEncoder:
     def request(self, record: Record) -> Request:
         record = self.own_fields(record)
         if (listed := record.get("candidates")) is None:
-            return Request(self._contexts(record, None, ()), None, None, self._rules(record, ()))
+            return _new_request((self._contexts(record, None, ()), None, None, self._rules(record, ())))
         names, items, given = self.candidates(listed)
         # A candidate's own vector goes by its place in the list, which shows if one is there twice.
         as_listed = names if len(names) == len(listed) else as_candidates(listed)
-        return Request(self._contexts(record, as_listed, given), names, items, self._rules(record, given))
+        return _new_request(
+            (self._contexts(record, as_listed, given), names, items, self._rules(record, given))
+        )
 
     def _rules(self, record: Record, given: Sequence[Any]) -> Rules | None:
-        if record.keys().isdisjoint(self.rule_fields):
+        if self.rule_fields.isdisjoint(record):
             return None
         return Rules.of({name: record.get(name) for name in self.rule_fields}, given)
 
@@ -258,6 +263,8 @@ class RecordEncoder:
     def _contexts(self, record: Record, names: Sequence[str] | None, given: Sequence[Any]) -> Any:
         """`names` are the candidates as listed, and `given` is what `candidates` gives for them."""
         encoder, vectors = self.encoder, {}
+        if encoder.is_plain and record.keys().isdisjoint(_PLURALS):
+            return as_vector(record.get("context"), "context", self.width)
         for field, plural in PER_CANDIDATE.items():
             if plural in record and not is_missing(value := record[plural]):
                 vectors[field] = as_candidate_vectors(

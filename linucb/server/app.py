@@ -8,7 +8,7 @@ import io
 import ipaddress
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,13 +17,15 @@ import orjson
 
 from linucb.errors import BadRecord
 from linucb.server.log import Unavailable
-from linucb.server.loop import BadEntry, Loop
+from linucb.server.loop import Answer, BadEntry, Loop
 from linucb.server.records import MAX_BODY_BYTES
 from linucb.server.reports import Traffic
 
 Show = Callable[[str, str], Awaitable[tuple[int, bytes]]]  # given a loop's name and a route
 Receive = Callable[[], Awaitable[Any]]
 Headers = tuple[tuple[bytes, bytes], ...]
+Reply = Callable[[int, Headers, bytes], None]  # is given a status, headers and a body
+Direct = Callable[[bytes, Reply], None]  # is given a request's body
 
 
 def _of_type(content_type: bytes) -> Headers:
@@ -44,6 +46,7 @@ DECISIONS, REWARDS, IMPRESSIONS = "/v1/decisions", "/v1/rewards", "/v1/impressio
 MODEL, PAGE = "/v1/model", "/"
 HEALTH, READINESS, METRICS, SCHEMA = "/healthz", "/readyz", "/metrics", "/openapi.json"
 _JSON: Headers = ((b"content-type", b"application/json"),)
+_TEXT = _of_type(b"text/plain; charset=utf-8")
 ROUTES = {
     DECISIONS: Route("POST", _JSON),
     REWARDS: Route("POST", _JSON),
@@ -75,6 +78,11 @@ class Refusal(Exception):
         if isinstance(error, BadEntry):
             refusal.fields["index"] = error.index
         return refusal
+
+    def counted(self, traffic: Traffic) -> tuple[int, Headers, bytes]:
+        """Its status, headers and body."""
+        traffic.refuse(self.fields["reason"], self.fields["message"])
+        return self.status, self.headers, orjson.dumps(self.fields, option=orjson.OPT_APPEND_NEWLINE)
 
 
 class App:
@@ -121,9 +129,7 @@ class App:
                 status, answer = await self._show(name, route)
         except (Refusal, BadRecord, Unavailable) as error:
             refusal = error if isinstance(error, Refusal) else Refusal.of(error)
-            status, headers = refusal.status, refusal.headers
-            answer = orjson.dumps(refusal.fields, option=orjson.OPT_APPEND_NEWLINE)
-            traffic.refuse(refusal.fields["reason"], refusal.fields["message"])
+            status, headers, answer = refusal.counted(traffic)
         except Exception:  # a bug, which the HTTP server logs and answers
             traffic.count(route, 500, perf_counter() - started)
             raise
@@ -131,6 +137,18 @@ class App:
         length = b"content-length", b"%d" % len(answer)
         await send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
         await send({"type": "http.response.body", "body": answer})
+
+    def direct(self, path: str, method: str, headers: dict[bytes, bytes]) -> Direct | None:
+        """For an ordinary request for decisions, a way to its loop that costs less than ASGI does."""
+        name, route = self._routes.get(path, ("", "other"))
+        is_plain = b"content-length" in headers and b"content-encoding" not in headers
+        if route != DECISIONS or not is_plain or (loop := self._loops[name]) is None:
+            return None
+        try:
+            self._admit(route, method, headers)
+        except (Refusal, BadRecord):
+            return None
+        return partial(_decide, loop, perf_counter())
 
     def _admit(self, path: str, method: str, headers: dict[bytes, bytes]) -> Headers:
         route = ROUTES.get(path)
@@ -162,6 +180,20 @@ class App:
             challenge = b"www-authenticate", b'Basic realm="linucb"' if for_browser else b"Bearer"
             message = "send the server's LINUCB_API_KEY as the header `Authorization: Bearer KEY`"
             raise Refusal(401, "unauthorized", message, challenge)
+
+
+def _decide(loop: Loop, started: float, body: bytes, reply: Reply) -> None:
+    def finish(decided: Answer) -> None:
+        status, headers, answer = 500, _TEXT, b"Internal Server Error"
+        try:
+            (status, answer), headers = decided.result(), _JSON
+        except (BadRecord, Unavailable) as error:
+            status, headers, answer = Refusal.of(error).counted(loop.traffic)
+        finally:  # also after a bug, which the event loop logs
+            loop.traffic.count(DECISIONS, status, perf_counter() - started)
+            reply(status, headers, answer)
+
+    loop.decide(body).add_done_callback(finish)
 
 
 def path_of(name: str, route: str) -> str:

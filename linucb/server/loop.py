@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from linucb.bandit import Bandit
+from linucb.data.decisions import Decision
 from linucb.data.fields import ID_AND_TIME, is_page, request_fields
 from linucb.data.times import NO_TIME, as_time, format_duration, format_time, now
 from linucb.data.values import as_text
@@ -103,21 +104,23 @@ class Loop:
 
     def decide(self, body: bytes) -> Answer:
         """Requests that arrive in one turn of the event loop are answered together, with one write."""
-        loop = asyncio.get_running_loop()
         if not self._waiting:
-            self._tasks.add(task := loop.create_task(self._answer_waiting()))
+            self._events = asyncio.get_running_loop()  # once for them all, since it costs a system call
+            self._tasks.add(task := self._events.create_task(self._answer_waiting()))
             task.add_done_callback(self._tasks.discard)
-        self._waiting.append((body, answer := loop.create_future()))
+        self._waiting.append((body, answer := self._events.create_future()))
         return answer
 
     async def _answer_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []
         made: list[_Made] = []
         self._chosen = chosen = dict[str, list[str]]()
+        decide = None
         for body, answer in waiting:
             try:
+                decide = decide or partial(self._decision, self.bandit.chooser(self.config.top_k))
                 asked = decode(body)
-                made.append((answer, type(asked) is list, _entries(asked, self._decision)))
+                made.append((answer, type(asked) is list, _entries(asked, decide)))
             except Exception as error:
                 _fail(answer, error)
         if made:
@@ -158,7 +161,7 @@ class Loop:
         fresh["timestamp"] = format_time(first - 1 if first > now() - self.config.grace // 2 else now())
         return orjson.dumps(fresh, option=orjson.OPT_APPEND_NEWLINE)
 
-    def _decision(self, request: Any) -> Entry:
+    def _decision(self, choose: Callable[[Any, Any], Decision], request: Any) -> Entry:
         checks = self._checks
         record = checks.request(request)
         timestamp = None
@@ -166,7 +169,7 @@ class Loop:
             timestamp = format_time(time := checks.time(given))
             if time < now() - self.config.wait - self.config.grace // 2:
                 self._check_is_retry(as_text(checks.reader.field(record, "event_id"), "event_id"))
-        decision = self.bandit.choose(request, top_k=self.config.top_k, timestamp=timestamp)
+        decision = choose(request, timestamp)
         arms = self._chosen[decision.event_id] = [decision.arm]
         if more := decision.more:
             arms.extend([slot["arm"] for slot in more.get("slots", ())[1:]])

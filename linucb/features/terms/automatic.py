@@ -40,7 +40,7 @@ class Fitted(Term):
         object.__setattr__(self, "use", tuple(self.use))
         object.__setattr__(self, "ignore", tuple(self.ignore))
 
-    @property
+    @cached_property
     def picking(self) -> Picking:
         return Picking(self.use, self.ignore)
 
@@ -176,6 +176,17 @@ class Automatic(Fitted):
         }
 
     @cached_property
+    def _plain_places(self) -> dict[tuple[str, str], int]:
+        """By column and text, for the commonest spellings of the known categories."""
+        return {
+            (name, text): place
+            for name, places in self._value_places.items()
+            for value, place in places.items()
+            for text in (value, value.upper(), value.title())
+            if self._places(name, self._known.get(name), text) == [(place, 1)]
+        }
+
+    @cached_property
     def _frequencies(self) -> tuple[Floats, Floats]:
         """(entries, waves), and the phases. They come from a hash, so they are the same in every release."""
         layout = self._layout
@@ -188,25 +199,26 @@ class Automatic(Fitted):
         return normal * weights[:, None] * spread, 2 * np.pi * uniform[: self.waves]
 
     def encode(self, source: Source, out: Floats) -> None:
+        """For one record the time goes by the number of NumPy's calls, so those are few and simple."""
         layout, cells, x = self._layout, source.cells(), out.T
-        if layout.numbers:
-            numbers = np.array([_numbers(column, cells.get(column.name), x) for column in layout.numbers]).T
-            lines = (numbers[..., layout.sources] - layout.lows) * layout.slopes
-            x[..., layout.entries] = np.minimum(np.maximum(lines, layout.floors), layout.ceilings)
+        given = [_numbers(column, cells.get(column.name), x) for column in layout.numbers]
+        if given:
+            lines = (np.array(given)[layout.sources].T - layout.lows) * layout.slopes
+            out[layout.entries] = np.minimum(np.maximum(lines, layout.floors), layout.ceilings).T
             for number, place in layout.gaps:
-                out[place] = np.isnan(numbers[..., number])
+                out[place] = given[number] != given[number]
         for name, cell in cells.items():
             column = self._known.get(name)
             if (column.kind not in (NUMBER, UNUSED)) if column else not self.picking.why_not(name):
                 self._mark(name, column, cell, out)
-        own = x[..., : len(layout.offsets)]
+        own = out[: len(layout.offsets)].T
         own -= layout.offsets
-        np.copyto(own, 0.0, where=np.isnan(own))  # a missing number counts as the usual one
+        if x.ndim > 1 or math.isnan(sum(given)):
+            np.copyto(own, 0.0, where=np.isnan(own))  # a missing number counts as the usual one
         if self.waves:
             frequencies, phases = self._frequencies
-            x[..., len(layout.offsets) : self.size - self.spare] = (
-                np.cos(own @ frequencies + phases) - self._wave_means
-            )
+            waves = np.cos(own @ frequencies + phases) - self._wave_means
+            out[len(layout.offsets) : len(layout.offsets) + self.waves] = waves.T
 
     @cached_property
     def _wave_means(self) -> Floats:
@@ -214,6 +226,9 @@ class Automatic(Fitted):
         return np.asarray(np.cos(self._frequencies[1]) * math.exp(-_BAND / 2))
 
     def _mark(self, name: str, column: Column | None, cell: Any, out: Floats) -> None:
+        if type(cell) is str and (place := self._plain_places.get((name, cell))) is not None:
+            out[place] += 1.0
+            return
         if isinstance(cell, np.ndarray):
             values, codes = np.unique(cell, return_inverse=True)
             cell = Coded(values.tolist(), codes)

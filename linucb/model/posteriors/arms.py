@@ -18,6 +18,7 @@ FACTORED, NOTES = SUMS, SUMS + 1  # in an arm's notes: whether its matrix is a f
 RIDGE, ROWS, OFFERED, HALF_LIFE, EPOCH, STATE = range(SUMS, SUMS + 6)
 _CALIBRATED = 1 / 1.3  # under a learned prior σ × width is a standard deviation, and LinUCB adds one
 _MOST_GROWTH = 1.02
+_WIDE = 96  # features; with fewer, whole rows of a matrix are as quick as half of it
 NO_LIMITS = np.empty((0, 0), np.int64)
 
 
@@ -73,8 +74,20 @@ def reward_scale(state: Floats) -> tuple[float, float]:
     return min(math.sqrt(noise + level), MAX_MAGNITUDE / 2), math.sqrt(noise)
 
 
+@interpreted_as(lambda matrix, x: x @ matrix @ x)
+def _quadratic(matrix: Floats, x: Floats) -> float:
+    """xᵀMx, from half of a symmetric M, and without the rows for which x is 0."""
+    total = 0.0
+    for i in range(len(x)):
+        if x[i] != 0.0:
+            total += x[i] * (2 * dot(x[:i], matrix[i]) + matrix[i, i] * x[i])
+    return total
+
+
 @loop
 def row_estimate(arms: Arms, row: int, x: Floats) -> tuple[float, float]:
+    if len(x) >= _WIDE and not arms.notes[row, FACTORED]:
+        return dot(x, arms.thetas[row]), _quadratic(arms.matrices[row], x)
     variance = times(arms.matrices[row], x, arms.work[0])
     if not arms.notes[row, FACTORED]:
         variance = dot(x, arms.work[0])

@@ -1,5 +1,8 @@
 """The compiled loops against the normal equations, and against themselves in the interpreter."""
 
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +16,7 @@ from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.online import OnlineModel
 from tests.reference import JointRidge, assert_close
+from tests.support import ROOT, write_jsonl
 
 ARMS = list("abcdefgh")
 ITEMS = {arm: [place % 3 - 1.0, place / 4] for place, arm in enumerate(ARMS[:-1])}
@@ -138,3 +142,58 @@ def test_a_changed_item_is_hashed_again():
     item["new"] = 1  # equal in Python, but a number and not a category
     assert (first.mean, bandit.choose({}, [item]).mean) == approx((3 / 4, 2 / 4))
     assert first.to_record()["candidates"][0]["new"] is True
+
+
+@pytest.mark.parametrize("alpha", [0, 0.3, 5])
+def test_a_page_from_a_large_catalogue_has_the_best_of_all_its_items(tmp_path, alpha):
+    """The titles are more features than the scorer keeps at a time, and the twins tie but for their ids."""
+    random = np.random.default_rng(2)
+    items = [
+        {"arm": f"i{i}", "kind": f"k{i % 7}", "price": random.normal(), "tags": ["x", "y", "x"][: i % 4]}
+        | ({"title": f"t{i}"} if i % 5 else {})
+        for i in range(400)
+    ]
+    items += [item | {"arm": f"twin of {item['arm']}"} for item in items[:100]]
+    bandit = Bandit(128, alpha, 1, shared_only=True, catalogue=write_jsonl(tmp_path / "items.jsonl", items))
+    bandit.warm_up()
+    for turn in range(150):
+        visitor = {"device": f"d{turn % 3}", "age": random.normal()} if turn % 10 else {}
+        scores = {arm: rating.score for arm, rating in bandit.scores(visitor).items()}
+        page = bandit.choose(visitor, event_id=turn, slots=3)
+        best = sorted(scores.values(), reverse=True)[:3]
+        assert [scores[slot.arm] for slot in page.slots] == approx(best, abs=1e-8)
+        assert page.slots == bandit.choose(visitor, event_id=turn, slots=3, top_k=500).slots
+        bandit.learn(page.arm, visitor, random.normal())
+
+
+def test_a_wide_model_has_the_widths_of_the_normal_equations():
+    random, bandit = np.random.default_rng(3), Bandit(120, 1, 2)
+    contexts = random.normal(size=(301, 120)) * (random.random((301, 120)) < 0.7)
+    bandit.learn_many(["a"] * 300, contexts[1:], random.normal(size=300))
+    bandit.warm_up()
+    variance = contexts[0] @ np.linalg.solve(2 * np.eye(120) + contexts[1:].T @ contexts[1:], contexts[0])
+    assert bandit.choose(contexts[0]).width == approx(variance**0.5, rel=1e-12)
+
+
+@pytest.mark.slow
+def test_a_servers_processes_work_on_while_one_of_them_compiles(tmp_path):
+    program = """
+import threading, numpy as np
+from linucb import compiling
+from linucb.model.step import step_arm
+
+compiling.as_server(lambda notice: None)
+from numba.core import event
+
+kernel, theta, one = compiling.kernel(step_arm), np.zeros(1), np.ones(1)
+with event.install_recorder("numba:compile") as compilations:
+    kernel.run_block(compiling.NOW, np.eye(1), theta, np.eye(1), one, one, np.empty(1))
+    print(round(theta[0], 9), kernel._compiled, end=" ")
+    for thread in threading.enumerate()[1:]:
+        thread.join()
+print(kernel._compiled, bool(compilations.buffer))
+"""
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "cwd": ROOT, "stdout": subprocess.PIPE}
+    both = [subprocess.Popen([sys.executable, "-c", program], text=True, **options) for _ in range(2)]
+    found = sorted(process.communicate()[0].strip() for process in both)
+    assert found == ["0.5 False True False", "0.5 False True True"]

@@ -1,5 +1,8 @@
-"""Real connections to a worker's HTTP server, whose application sends back the body."""
+"""Real connections to a worker's HTTP server, whose application sends back the body, or decides."""
 
+import gzip
+import http.client
+import json
 import resource
 import socket
 import subprocess
@@ -9,7 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from tests.serving import PATIENCE, call
+from linucb import Bandit
+from tests.serving import PATIENCE, Server, call, logged
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -95,3 +99,56 @@ def test_a_request_that_never_comes_or_never_ends_is_dropped():
                     for _ in range(10 * PATIENCE):
                         connection.sendall(b"x")
                         time.sleep(0.1)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    bandit, folder = Bandit(1), tmp_path_factory.mktemp("direct")
+    bandit.learn_many(["down", "up"], [[-1], [1]], [-1, 1])
+    bandit.save(folder / "live.avro")
+    with Server(folder, key="secret") as server:
+        yield server
+
+
+def asking(event_id, *headers, key=b"secret", context=(1,), pack=bytes):
+    body = pack(json.dumps({"event_id": event_id, "context": context}).encode())
+    lines = [b"POST /v1/decisions HTTP/1.1", b"Authorization: Bearer " + key, *headers]
+    return b"\r\n".join([*lines, b"Content-Length: %d" % len(body), b"", body])
+
+
+def read_answer(file):
+    status, headers = int(file.readline().split()[1]), http.client.parse_headers(file)
+    assert headers["date"] and headers["content-type"] == "application/json"
+    body = json.loads(file.read(int(headers["content-length"])))
+    return status, body.get("event_id") or body["reason"]
+
+
+@pytest.mark.parametrize("piece", [7, 10_000, None])
+def test_ordinary_and_other_requests_on_one_connection_are_answered_in_order(server, piece):
+    """They come in pieces, all at once, or each after the last answer."""
+    a, b, c, d, e = (f"{name}-{piece}" for name in "abcde")
+    cases = [
+        (asking(a), (200, a)),
+        (asking(b), (200, b)),
+        (asking(c, key=b"wrong"), (401, "unauthorized")),
+        (asking(c, context=[1, 2]), (422, "wrong_length")),
+        (asking(a, context=[2]), (409, "id_conflict")),
+        (asking(c, b"Sec-Fetch-Site: cross-site"), (403, "cross_site")),
+        (asking(c, b"Content-Encoding: gzip", pack=gzip.compress), (200, c)),
+        (asking(a), (200, a)),
+        (asking(d, OFFER.strip()), (200, d)),
+        (asking(e, b"Connection: close"), (200, e)),
+    ]
+    with connect(server.port) as connection, connection.makefile("rb") as file:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        data = b"".join(request for request, _ in cases)
+        for start in range(0, len(data), piece) if piece else ():
+            connection.sendall(data[start : start + piece])
+            time.sleep(0.001)
+        for request, expected in cases:
+            if piece is None:
+                connection.sendall(request)
+            assert read_answer(file) == expected
+        assert file.read() == b""
+    ids = [decision["event_id"] for decision in logged(server.data / "decisions")]
+    assert ids[-5:] == [a, b, c, d, e]

@@ -22,7 +22,7 @@ Replacements = tuple[tuple[Any, Any], ...]  # each a loop, and the one that is t
 _WORTH_COMPILING = 0.25  # seconds in the interpreter: about what loading from Numba's cache takes
 # No loop allocates, so references are not counted, and a call from Python takes under a microsecond.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_WORTH_TELLING = 2.0  # seconds; loading from the cache takes less
+_WORTH_TELLING = 2.0  # seconds
 _REORDERING = {"reassoc", "contract"}  # lets sums vectorise, while NaN and infinity keep their meaning
 
 
@@ -120,7 +120,7 @@ class Kernel:
         except RuntimeError:  # no folder for the cache is writable, as in a read-only image
             dispatcher = numba.njit(**options)(function)
         signature = tuple(map(numba.typeof, example))
-        with _turn(dispatcher.stats.cache_path, function):
+        with _turn(dispatcher):
             try:
                 self.run = dispatcher.compile(signature)
             except Exception:  # unpickling a damaged cache may raise anything, and another fault comes again
@@ -135,13 +135,14 @@ _BACKGROUND = "linucb-compile"
 
 
 @contextmanager
-def _turn(folder: str | None, function: Any) -> Iterator[None]:
-    """A server's turn to compile the function into the cache in that folder."""
+def _turn(dispatcher: Any) -> Iterator[None]:
+    """A server's turn to compile this function into the cache."""
     if (tell := _tell) is None:
         yield
         return
     import filelock
 
+    folder, function = dispatcher.stats.cache_path, dispatcher.py_func
     with ExitStack() as held:
         with suppress(OSError, NotImplementedError):  # without the lock, the work is only done twice
             while folder:
@@ -150,14 +151,18 @@ def _turn(folder: str | None, function: Any) -> Iterator[None]:
                     break
                 _give_up_if_ending()
         started, name = perf_counter(), f"`{function.__name__}`"
-        timer = threading.Timer(_WORTH_TELLING, tell, [f"is compiling {name}, and is slower meanwhile"])
+
+        def notify(notice: str) -> None:
+            if dispatcher.stats.cache_misses and perf_counter() - started >= _WORTH_TELLING:
+                tell(notice)
+
+        timer = threading.Timer(_WORTH_TELLING, notify, [f"is compiling {name}, and is slower meanwhile"])
         timer.daemon = True
         timer.start()
         held.callback(timer.cancel)
         yield
-        if (seconds := perf_counter() - started) > _WORTH_TELLING:
-            kept = "later starts will load it" if folder else "to keep it, set NUMBA_CACHE_DIR to a folder"
-            tell(f"has compiled {name} in {seconds:.0f} s; {kept}")
+        kept = "later starts will load it" if folder else "to keep it, set NUMBA_CACHE_DIR to a folder"
+        notify(f"has compiled {name} in {perf_counter() - started:.0f} s; {kept}")
 
 
 def _callees(source: Any, replacements: Replacements) -> dict[str, Any]:

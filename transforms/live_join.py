@@ -20,15 +20,13 @@ from linucb.data.arrays import texts
 from linucb.data.events import Events
 from linucb.data.times import NO_TIME, SECOND, now
 from linucb.join.open_joins import BAGS, Bag, OpenJoins
-from linucb.join.rules import Joined, JoinRules, Rewards
+from linucb.join.rules import LEARNED_BEFORE, UNLISTED, Joined, JoinRules, Rewards
 from linucb.model.revisions import UNREVISED, Revisions
 from transforms.reporting import METRICS_NAMESPACE, Alarm, report
 
 _CLOSE_DELAY = SECOND // 2
 UNMATCHED = "rewards_unmatched"  # the join's alarm
-LEARNED_BEFORE = -1.0  # the weight of a decision that takes its rewards, and is then left out
 _LOWER_UUID = re.compile(r"(?=.*[a-f])[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_OFFERED = "a reward's copy in upper case"  # as its source
 
 
 class Tick(NamedTuple):
@@ -63,7 +61,7 @@ def in_both_cases(rewards: Any, until: int) -> Iterator[Any]:
     recent = rewards.take(rewards.times <= until)
     copies = recent.take(np.array([bool(_LOWER_UUID.fullmatch(id_)) for id_ in recent.ids], bool))
     if len(copies):
-        yield replace(copies, ids=texts(map(str.upper, copies.ids)), sources=texts([_OFFERED] * len(copies)))
+        yield replace(copies, ids=texts(map(str.upper, copies.ids)), sources=texts([UNLISTED] * len(copies)))
 
 
 def _without_extras(joined: Joined) -> Joined:
@@ -71,7 +69,7 @@ def _without_extras(joined: Joined) -> Joined:
     events = joined.events
     if events is not None and (learned := events.weights == LEARNED_BEFORE).any():
         events = None if learned.all() else events.take(~learned)
-    return Joined(events, [record for record in joined.rejected if record.source != _OFFERED], joined.counts)
+    return Joined(events, [record for record in joined.rejected if record.source != UNLISTED], joined.counts)
 
 
 def _closed(joins: OpenJoins, until: int, alarm: Alarm) -> Iterator[Any]:

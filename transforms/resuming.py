@@ -1,17 +1,29 @@
-"""What a batch that goes on from a model adds to the job: its open joins, and a check of the rewards."""
+"""What a job that goes on from a model adds: its open joins, and a batch's check of the rewards."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
+from apache_beam.transforms.window import TimestampedValue
+from apache_beam.utils.timestamp import Timestamp
 
+from linucb.data.events import Events
 from linucb.data.tally import Tally
 from linucb.errors import LinUCBError
 from linucb.io.store import ModelStore
-from linucb.join.batch import Carried
+from linucb.join.batch import Carried, repeats
+from linucb.join.open_joins import pieces
 from linucb.model.model import Model
+from linucb.model.revisions import Revisions
 from linucb.model.reward_rate import RewardSums, collapse
-from transforms.base import PCollection, Stage, side
+from linucb.stream.brokers.start import TakenOver
+from transforms.base import PCollection, Stage, meet, side
+from transforms.coders import Block
 from transforms.join import Continued
+from transforms.per_process import OnePerProcess
 
 
 def continued(pipeline: Any, path: str | None, model: Model | None, settings: Any) -> Continued:
@@ -30,6 +42,60 @@ def _load_carried(path: Any, settings: Any) -> bytes:
     if not header.carried:
         return Carried.concat(()).to_bytes()
     return Carried.from_text(header.carried).under(header.settings.encoder, settings.encoder).to_bytes()
+
+
+class TakeOverJoins(Stage):
+    """Takes and gives a broker's decisions and rewards. The joins that were `taken` over go with the first.
+
+    They count as having arrived at that time, and a restored runner knows that it has sent them.
+    """
+
+    def __init__(self, taken: TakenOver, wait: int, revisions: Revisions) -> None:
+        super().__init__()
+        self._joins, self._at = _Taken(taken, wait, revisions), Timestamp(micros=taken.at)
+
+    def expand(self, blocks: tuple[PCollection, PCollection]) -> tuple[PCollection, PCollection]:
+        decisions, rewards = blocks
+        load = beam.FlatMap(_taken_blocks, self._joins, self._at).with_output_types(Block)
+        taken = decisions.pipeline | "Once" >> beam.Impulse() | "Load" >> load
+        new = decisions | "Drop copies" >> beam.FlatMap(_without_copies, self._joins).with_output_types(Block)
+        hold = beam.FlatMap(_no_earlier, self._at).with_output_types(Block)
+        return meet(new, taken), rewards | "Hold rewards" >> hold
+
+
+class _Taken(OnePerProcess):
+    def __init__(self, taken: TakenOver, wait: int, revisions: Revisions) -> None:
+        super().__init__(taken, wait, revisions)
+        self.taken, self.wait, self.revisions = taken, wait, revisions
+
+    @cached_property
+    def known(self) -> Events:
+        """The decisions without their contexts, in order of time."""
+        decisions = self.taken.load().decisions
+        bare = replace(decisions, contexts=np.empty((len(decisions), 0)), notes={})
+        return bare.take(np.argsort(bare.times))
+
+
+def _taken_blocks(_: Any, joins: Any, at: Any) -> Iterator[Any]:
+    carried = joins.taken.load()
+    decisions, rewards = joins.revisions.events(carried.decisions.to_bytes()), carried.unlisted_rewards
+    for block, row_bytes in ((decisions, decisions.contexts[0].nbytes), (rewards, 0)):
+        for rows in pieces(np.arange(len(block)), row_bytes):
+            yield TimestampedValue(block.take(rows), at)
+
+
+def _without_copies(decisions: Any, joins: Any) -> Iterator[Any]:
+    """A copy in the topic's history would close sooner, and take the rewards."""
+    known, wait = joins.known, joins.wait
+    if decisions.times.min() <= known.times[-1] + wait and decisions.times.max() >= known.times[0] - wait:
+        decisions = decisions.take(~repeats(decisions, known, wait))
+    if len(decisions):
+        yield decisions
+
+
+def _no_earlier(rewards: Any, at: Any, sent: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    """Or one in the topic's history would be given up before its join had closed."""
+    yield TimestampedValue(rewards, max(at, sent))
 
 
 class Packed(NamedTuple):

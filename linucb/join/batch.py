@@ -13,7 +13,7 @@ from linucb.data.events import METRIC, UNSEEN, Events
 from linucb.data.times import NO_TIME, format_time
 from linucb.features.changes import reencoded
 from linucb.features.encoder import Encoder
-from linucb.join.rules import Joined, JoinRules, Rewards, dismiss_unmatched, match
+from linucb.join.rules import UNLISTED, Joined, JoinRules, Rewards, dismiss_unmatched, match
 
 CARRIED_BYTES = 2**25  # before compression
 _ROW_BYTES = 64  # beside its context
@@ -96,6 +96,11 @@ class Carried:
             rewards=rewards.take(np.argsort(rewards.ids, kind="stable")).distinct(),
         )
 
+    @property
+    def unlisted_rewards(self) -> Rewards:
+        """For a stream's join. The batch has already rejected those that it had no use for."""
+        return replace(self.rewards, sources=np.full(len(self.rewards), UNLISTED, object))
+
     def under(self, old: Encoder, new: Encoder) -> Self:
         return replace(self, decisions=reencoded(self.decisions, old, new))
 
@@ -145,7 +150,7 @@ def join_batch(
     new = Events.concat(decisions or [NO_DECISIONS])
     theirs = has_id_in(old.rewards.ids, old.decisions.ids)
     waiting = Rewards.concat([_not_given(old.rewards.take(~theirs), given), given])
-    repeated = _repeats(new, old.decisions, rules.wait)
+    repeated = repeats(new, old.decisions, rules.wait)
     new, results, amendment = new.take(~repeated) if repeated.any() else new, [], None
     if len(new):
         joined, others = match(new, waiting, rules)
@@ -183,7 +188,7 @@ def _moments(rewards: Rewards) -> Iterable[tuple[str, int, str | None]]:
     return zip(rewards.ids, rewards.times.tolist(), rewards.column("metrics"), strict=True)
 
 
-def _repeats(new: Events, old: Events, wait: int) -> Bools:
+def repeats(new: Events, old: Events, wait: int) -> Bools:
     """An id that comes again long after is another decision's, as where each day counts from 1."""
     if not len(old):
         return np.zeros(len(new), bool)

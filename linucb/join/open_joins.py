@@ -12,7 +12,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from linucb.data import packing
-from linucb.data.arrays import Ints, among, groups, texts
+from linucb.data.arrays import Bools, Ints, among, groups, texts
 from linucb.data.events import Events, hash_ids
 from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME
@@ -81,6 +81,11 @@ class OpenJoins:
             )
         )
 
+    def admits(self, decisions: Events) -> Bools:
+        """Marks those that would be learned if they were added now."""
+        assert decisions.ids is not None
+        return (decisions.times > self._horizon) & ~among(hash_ids(decisions.ids), self._closed()[0])
+
     def add_decisions(self, decisions: Events, arrival: int) -> Joined:
         assert decisions.ids is not None
         overdue = decisions.times <= self._horizon
@@ -134,13 +139,13 @@ class OpenJoins:
                 joined = joined.shown()
                 yield joined._replace(events=None)
                 assert joined.events is not None
-                for rows in _pieces(np.arange(len(joined.events)), closing.contexts[0].nbytes):
+                for rows in pieces(np.arange(len(joined.events)), closing.contexts[0].nbytes):
                     yield Joined(joined.events.take(rows), [], {})
                 rewards, deadlines = rewards.take(others), deadlines[others]
             self._horizon = max(self._horizon, int(closing.times.max()))
             # A closed id is remembered for two waits more, to know its twins and its late rewards.
             if (expiry := last + 2 * self._rules.wait) > now:
-                for piece in _pieces(hashes):
+                for piece in pieces(hashes):
                     self._bags["closed"].add(_stamp(expiry, packing.pack({}, hashes=piece)))
         late = among(hash_ids(rewards.ids), closed)
         unmatched = ~late & (deadlines <= now)
@@ -188,7 +193,7 @@ class OpenJoins:
         rewards, deadlines = self._take_rewards(hashes, NO_TIME)
         staying = ~among(hash_ids(rewards.ids), hashes)
         self._put_back(rewards.take(staying), deadlines[staying])
-        for piece in _pieces(hashes):
+        for piece in pieces(hashes):
             self._bags["closed"].add(_stamp(now + 3 * self._rules.wait, packing.pack({}, hashes=piece)))
         if ids is None:
             self._horizon = max([self._horizon, *(min(now, int(part.times.max())) for part in dropped)])
@@ -208,7 +213,7 @@ class OpenJoins:
 
     def _put_back(self, rewards: Rewards, deadlines: Ints) -> None:
         for deadline, rows in groups(deadlines):
-            for piece in _pieces(rows):
+            for piece in pieces(rows):
                 self._bags["rewards"].add(_stamp(deadline, _indexed(rewards.take(piece))))
 
     def decisions(self) -> Iterator[Events]:
@@ -254,7 +259,7 @@ class OpenJoins:
         return list(compress(stored, going))
 
 
-def _pieces(rows: Ints, row_bytes: int = 0) -> list[Ints]:
+def pieces(rows: Ints, row_bytes: int = 0) -> list[Ints]:
     size = max(1, _PIECE_BYTES // (row_bytes + _TEXT_BYTES))
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 

@@ -19,6 +19,9 @@ from linucb.join.copies import as_shown
 
 DEFAULT_WAIT = "10m"
 AGGREGATES = ("sum", "first", "last", "max")
+LEARNED_BEFORE = -1.0  # the weight of a decision that takes its rewards, and is then left out
+# The source of a reward that is accounted for elsewhere, and so never rejected. Stored state has this text.
+UNLISTED = "a reward's copy in upper case"
 _OTHER_ARM = "it names another arm than the one that its decision chose"
 _TOO_MANY_METRICS = f"rewards may name {MAX_METRICS} metrics; a metric is a kind of outcome, such as click"
 

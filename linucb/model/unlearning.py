@@ -1,13 +1,18 @@
 """A model without some of the events that it has learned."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from linucb.data.arrays import Bools, groups
-from linucb.data.events import Events
+from linucb.data.events import RECORD, Events
 from linucb.errors import LinUCBError
 from linucb.features.settings import Settings
+from linucb.join.batch import Carried
+from linucb.join.rules import LEARNED_BEFORE
 from linucb.model.learner import learner_of
 from linucb.model.ledger import Ledger, absorb
 from linucb.model.model import Model
@@ -51,6 +56,59 @@ def without(
         else:
             del arms[arm]
     return arms
+
+
+class Reopened(NamedTuple):
+    model: Model
+    joins: Carried
+    notice: str
+
+
+def reopened(model: Model, joins: Carried) -> Reopened:
+    """The model less the decisions of these carried `joins`, which a stream learns again as it closes them.
+
+    Those that cannot be taken out exactly stay as they were learned, and are marked so.
+    """
+    settings, arms, weights = model.settings, dict(model.arms), joins.decisions.weights.copy()
+    log, learned = learner_of(settings).keyed(joins.decisions), np.flatnonzero(~joins.decisions.unseen)
+    for code, places in groups(log.codes[learned]):
+        arm, rows = log.names[code], learned[places]
+        if arm in arms and (rest := _before(arms[arm], log.take(rows), settings)):
+            arms[arm] = rest
+        else:
+            weights[rows] = LEARNED_BEFORE
+    notice = f"taking over {len(log):,} open joins, whose events are out of the model until they close"
+    if fixed := int((weights == LEARNED_BEFORE).sum()):
+        notice += f"; {fixed:,} of them cannot be taken out exactly, and keep the reward that they have"
+    return Reopened(
+        Model(settings, arms.values(), model.inputs, ranges=model.ranges),
+        replace(joins, decisions=replace(joins.decisions, weights=weights)),
+        notice,
+    )
+
+
+def _before(snapshot: Snapshot, events: Events, settings: Settings) -> Snapshot | None:
+    """None if that would be inexact. An arm with no other event stays, and so does the time of its newest."""
+    arm, whole, early = snapshot.arm, snapshot.ledger, snapshot.early
+    empty = Ledger.empty(whole.dimension)
+    if len(events) >= whole.count:
+        rest = replace(empty, newest=whole.newest)
+        return Snapshot.from_ledger(arm, rest, settings) if len(events) == whole.count else None
+    if early is not None:
+        early = early.take(np.fromiter(_others(early, events), bool))
+    try:
+        rest = _less(arm, whole, empty.add(events, settings.half_life), settings)
+    except LinUCBError:
+        return None
+    return Snapshot.from_ledger(arm, rest, settings, early)
+
+
+def _others(early: Events, events: Events) -> Iterator[bool]:
+    """For each of the `early` events, which have no ids, whether it is none of these."""
+    going = Counter(zip(events.times, events.notes.get(RECORD, ()), events.rewards, strict=False))
+    for key in zip(early.times, early.notes[RECORD], early.rewards, strict=True):
+        going[key] -= 1
+        yield going[key] < 0
 
 
 def _less(arm: str, whole: Ledger, part: Ledger, settings: Settings) -> Ledger:

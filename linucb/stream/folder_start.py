@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from linucb import model_file
+from linucb.data.times import NO_TIME, now
 from linucb.errors import LinUCBError, UsageError
 from linucb.features.changes import carries_over, dropped_features
 from linucb.features.settings import Settings
@@ -21,10 +22,12 @@ from linucb.io.parsing.schema import NeedsRecords, check_named, infer_settings
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader
 from linucb.io.sampling import LogSample, fitted_to
 from linucb.io.store import ModelStore
+from linucb.join.batch import Carried
 from linucb.join.open_joins import OpenJoins
 from linucb.join.rules import JoinRules
 from linucb.model.model import Model
 from linucb.model.revisions import Revisions
+from linucb.model.unlearning import reopened
 from linucb.report.description import described_columns
 from linucb.stream.checkpoint import Checkpoint, state_folder
 from linucb.stream.inbox import input_files
@@ -173,6 +176,22 @@ class FolderStart:
             self.controls.tell(
                 f"warning: {len(abandoned):,} open joins are rejected, since the features have changed"
             )
+
+    def take_over_joins(self, model: Model, rules: JoinRules, grace: int) -> Model:
+        """Move those that a batch left open from the model to the checkpoint, unless that has closed them."""
+        checkpoint, joins = self.checkpoint, OpenJoins(self.checkpoint.bags, rules)
+        carried = Carried.from_text(model.carried)
+        if not (decisions := carried.decisions.take(joins.admits(carried.decisions))):
+            return model
+        model, carried, notice = reopened(model, replace(carried, decisions=decisions))
+        arrival, counts = checkpoint.fact("clock", NO_TIME), checkpoint.fact("counts", {})
+        joins.add_decisions(carried.decisions, arrival)
+        joins.add_rewards(carried.unlisted_rewards, arrival)
+        checkpoint.set_fact("counts", counts | {"opened": counts.get("opened", 0) + len(decisions)})
+        if not checkpoint.fact("attended"):  # as after an outage, so that their rewards have a grace to come
+            checkpoint.set_fact("attended", (int(decisions.times.min()), now(), grace))
+        self.controls.tell(notice)
+        return model
 
 
 def _as_read_now(stored_id: str) -> str:

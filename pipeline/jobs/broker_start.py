@@ -15,11 +15,13 @@ from linucb.io import storage
 from linucb.io.parsing.resumed import changes
 from linucb.io.parsing.schema import NeedsRecords, infer_settings
 from linucb.io.store import ModelStore
+from linucb.join.batch import Carried
 from linucb.model.model import Model
 from linucb.model.refitting import refitted
 from linucb.model.revisions import UNREVISED, Revisions
+from linucb.model.unlearning import reopened
 from linucb.options import flag
-from linucb.stream.brokers.start import JobRecord, StartFolder, history_end, revised
+from linucb.stream.brokers.start import JobRecord, StartFolder, TakenOver, history_end, revised
 from linucb.stream.checkpoint import refuse_if_streaming
 from linucb.stream.start import check_new_model, starting_model
 from pipeline.display.terminal import say
@@ -36,6 +38,7 @@ class JobStart(NamedTuple):
     revisions: Revisions = UNREVISED
     restored: bool = False
     model_bytes: int = 0
+    taken_over: TakenOver | None = None
 
 
 def _settings(options: StreamOptions, resumed: Model | None) -> Settings:
@@ -97,9 +100,20 @@ def _new_job(
         with suppress(LinUCBError):  # the job takes the list from that file
             store.set_retired(lambda _: settings.retired)
     first = resumed.under(settings) if resumed else Model(settings)
-    record = JobRecord(folder.keep(model_file.to_bytes(first)), *shards, skipped_until, started=started)
-    folder.remember(record)
-    return JobStart(settings, record, model_bytes=_size(first))
+    if data := store.read_bytes():  # by which a restore knows that the job has not written the file yet
+        folder.keep(data)
+    copy = _keep_first(folder, first, joining=bool(options.join))
+    folder.remember(record := JobRecord(copy, *shards, skipped_until, started=started))
+    return JobStart(settings, record, model_bytes=_size(first), taken_over=TakenOver.beside(copy))
+
+
+def _keep_first(folder: StartFolder, first: Model, *, joining: bool) -> str:
+    if not (first.carried and joining):
+        return folder.keep(model_file.to_bytes(first))
+    first, joins, notice = reopened(first, Carried.from_text(first.carried))
+    say(notice)
+    TakenOver.keep(copy := folder.keep(model_file.to_bytes(first)), joins)
+    return copy
 
 
 def _history(options: StreamOptions, resumed: Model | None) -> tuple[int | None, int | None]:
@@ -142,7 +156,7 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     first = start.model
     record = record._replace(model=start.file)
     live = store.load() if store.exists() else first
-    has_state = live.events > first.events
+    has_state = live.events != first.events and not folder.holds(store.read_bytes())
     before = first.settings
     # The file shows which revision has run last, whatever was asked for by a start that failed.
     if start.file != resume and revised(record, before, live.settings)[0] == record:
@@ -157,7 +171,9 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     new_record, revisions = revised(record, first.settings, settings)
     if new_record != record:
         folder.remember(new_record)
-    return JobStart(settings, new_record, has_state, revisions, restored=True, model_bytes=_size(live))
+    return JobStart(
+        settings, new_record, has_state, revisions, True, _size(live), TakenOver.beside(start.file)
+    )
 
 
 def _tell_changes(options: StreamOptions, store: ModelStore, old: Settings, new: Settings) -> None:

@@ -29,6 +29,7 @@ from transforms._compat import use_stable_ids
 from transforms.coders import Block
 from transforms.live_join import in_both_cases
 from transforms.model_state import InitialModel
+from transforms.resuming import TakeOverJoins
 from transforms.streaming import kafka
 from transforms.streaming.pubsub import PubSub
 from transforms.streaming.read import ReadTopic, SkipHistory, SkipLearned
@@ -87,6 +88,9 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
     if start.restored and options.join:
         offer = beam.FlatMap(in_both_cases, now() + options.join.wait).with_output_types(Block)
         blocks[REWARDS] = blocks[REWARDS] | "Offer both cases" >> offer
+    if start.taken_over and options.join:
+        take_over = TakeOverJoins(start.taken_over, options.join.wait, start.revisions)
+        blocks[EVENTS], blocks[REWARDS] = (blocks[EVENTS], blocks[REWARDS]) | "TakeOverJoins" >> take_over
     done = learn_and_answer(
         options,
         settings,

@@ -101,6 +101,8 @@ def _run(options: StreamOptions, controls: Controls, empty: Callable[[], Model] 
             model = start.refitted(model, open_inputs(options, model.settings)[1])
         outbox = Outbox(checkpoint, output, rejected)
         start.carry_joins_over(model.settings, outbox)
+        if model.carried and options.join:
+            model = start.take_over_joins(model, options.join, grace)
         readers, catalogue = open_inputs(options, model.settings)
         interval = as_duration(options.snapshot_interval)
         publisher = Publisher(checkpoint, store, model, interval, options.keep_models, catalogue)

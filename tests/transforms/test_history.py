@@ -1,17 +1,24 @@
 """How a stream on a broker starts: it leaves out what its resumed model has learned."""
 
+import json
+from types import SimpleNamespace
+
 import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing.test_stream import TestStream
 from apache_beam.testing.util import assert_that, equal_to
 
 from linucb import Events, UsageError
 from linucb.data.times import NO_TIME, SECOND, as_duration
 from linucb.io.store import ModelStore
 from linucb.stream.brokers import start
+from linucb.stream.brokers.topics import Pack
 from pipeline.jobs import broker_start, broker_stream
 from pipeline.options import parse, typed
-from tests.support import linucb, random_events, write_jsonl
+from tests.days import clicks, without
+from tests.support import assert_is_ridge, linucb, random_events, write_jsonl
+from tests.transforms.test_timers import streaming, until
 from transforms.model_state import InitialModel
 from transforms.streaming.read import SkipHistory, SkipLearned
 
@@ -91,6 +98,68 @@ def test_by_default_only_what_the_model_may_hold_is_skipped(tmp_path):
         kept = stamped | SkipLearned(initial, 100 * SECOND, joining=False)
         expected = ["a_new", "a_timeless", "b_new", "c", "a_late"]
         assert_that(kept | beam.FlatMap(lambda found: list(found.ids)), equal_to(expected))
+
+
+def run_on_topics(folder, monkeypatch, sent, *words):
+    """The whole job, which starts in June 2025, on topics whose messages were `sent` at those seconds."""
+    for module in (start, broker_start):
+        monkeypatch.setattr(module, "now", lambda: 1_750_000_000 * SECOND)
+    topics = [f"--{role}=kafka://broker:1/{role}" for role in ("events", "rewards")]
+    model = str(folder / "live.avro")
+    options = typed(parse(["stream", *topics, "--model", model, "--join-shards=2", *map(str, words)]))
+    script = TestStream()
+    for second, role, records in sent:
+        values = [json.dumps(record).encode() for record in records]
+        pack = Pack(role, None, values, [*range(len(values))], [0] * len(values))
+        until(script, second).add_elements([pack])
+    for _ in range(3):
+        until(script, second := second + 10**4)
+    with streaming() as pipeline:
+        packs = pipeline | script.advance_watermark_to_infinity()
+        broker = SimpleNamespace(
+            registry=None, read=lambda _, topic: packs | beam.Filter(lambda pack: pack.origin == topic.name)
+        )
+        beginning = broker_start.job_start(options, ModelStore(model), PipelineOptions([]))
+        broker_stream.assemble(pipeline, options, broker, broker_stream._ends(options, model), beginning)
+    return model
+
+
+def trained_with_open_joins(folder, events, model):
+    """On the rewards that had come by the last decision, of which each takes a minute."""
+    shown = write_jsonl(folder / "shown.jsonl", without(events, "reward"))
+    rewards = write_jsonl(folder / "clicks.jsonl", clicks(events[:-60], 60))
+    linucb("train", shown, "--rewards", rewards, "--reward-wait=100s", "--model", model)
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("history", ["", "--skip-history", "gone"])
+def test_a_job_takes_over_the_open_joins_whatever_history_its_topics_hold(tmp_path, monkeypatch, history):
+    events = random_events(500)
+    first = trained_with_open_joins(tmp_path, events[:400], tmp_path / "trained.avro")
+    shown, rewards, began = without(events, "reward"), clicks(events, 60), events[0]["timestamp"]
+    sent = [(began + 400, "events", shown[:400]), (began + 401, "rewards", rewards[:340])]
+    sent = [] if history == "gone" else sent
+    sent += [(began + 450, "events", shown[400:]), (began + 451, "rewards", rewards[340:390])]
+    sent += [(began + 500, "rewards", rewards[400:]), (1_750_000_050, "rewards", rewards[390:400])]
+    words = "--resume", first, "--reward-wait=100s", *[history] * history.startswith("-")
+    assert_is_ridge(run_on_topics(tmp_path, monkeypatch, sent, *words), events)
+    assert not list(tmp_path.glob("live.rejected/*"))
+
+
+@pytest.mark.slow
+def test_a_restore_needs_state_once_the_file_is_no_longer_one_that_the_job_has_kept(tmp_path):
+    live = trained_with_open_joins(tmp_path, random_events(400), tmp_path / "live.avro")
+
+    def job(*words):
+        topics = [f"--{role}=kafka://broker:1/{role}" for role in ("events", "rewards")]
+        options = typed(parse(["stream", *topics, f"--model={live}", *words]))
+        return broker_start.job_start(options, ModelStore(live), PipelineOptions([]))
+
+    new, restored = job(f"--resume={live}"), job("--restored")
+    assert new.taken_over and (restored.taken_over, restored.has_state) == (new.taken_over, False)
+    trained(tmp_path, random_events(5), "live.avro")
+    assert job("--restored").has_state
 
 
 @pytest.mark.slow

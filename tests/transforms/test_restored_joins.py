@@ -10,10 +10,10 @@ from linucb.data.arrays import texts
 from linucb.data.tally import Rejected
 from linucb.data.times import SECOND
 from linucb.join.open_joins import BAGS, OpenJoins
-from linucb.join.rules import JoinRules, Rewards
+from linucb.join.rules import LEARNED_BEFORE, JoinRules, Rewards
 from tests.test_released_state import STORED, Bag
 from transforms.join import _by_shard
-from transforms.live_join import LEARNED_BEFORE, _closed, in_both_cases
+from transforms.live_join import _closed, in_both_cases
 from transforms.reporting import Alarm
 
 OLD, NEW = (f"{digit * 8}-aaaa-4bbb-8ccc-0123456789ab" for digit in "12")

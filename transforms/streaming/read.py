@@ -18,12 +18,12 @@ from linucb.errors import UsageError
 from linucb.io.formats.table import Table
 from linucb.io.parsing.parser import Parser, RequestBlock
 from linucb.io.reader import Parsed, Reader
+from linucb.join.rules import LEARNED_BEFORE
 from linucb.model.model import Model
 from linucb.stream.brokers.messages import Format, table_of
 from linucb.stream.brokers.topics import Pack, Topic
 from transforms.base import PCollection, Stage
 from transforms.coders import Block
-from transforms.live_join import LEARNED_BEFORE
 from transforms.model_state import InitialModel
 from transforms.reporting import METRICS_NAMESPACE, Alarm, report, reporting
 from transforms.streaming.kafka import Kafka

@@ -2,6 +2,7 @@
 
 Workers read an arm from it when they first meet that arm, which may be months later, and by then the job
 has rewritten --model many times. So it is copied into the folder `MODEL.start`, under its digest.
+The joins that the job has taken over from it lie beside the copy.
 """
 
 import json
@@ -13,6 +14,7 @@ from linucb.errors import UsageError
 from linucb.features.settings import Settings
 from linucb.io import storage
 from linucb.io.store import ModelStore
+from linucb.join.batch import Carried
 from linucb.model.model import Model
 from linucb.model.revisions import Revisions
 from linucb.stream.start import StartingModel
@@ -27,6 +29,26 @@ class JobRecord(NamedTuple):
     history_end: int | None = None  # records up to this time are skipped
     revisions: Sequence[dict[str, Any]] = ()  # each later `layout` and `ridge` that it was restored with
     started: int | None = None  # events that were sent before this time may be in that model
+
+
+class TakenOver(NamedTuple):
+    """The open joins that a job took out of its first model."""
+
+    path: str
+    at: int  # they stay open for a wait from this time
+
+    @classmethod
+    def beside(cls, first: str) -> "TakenOver | None":
+        if not (first and storage.exists(path := f"{first}.joins")):
+            return None
+        return cls(path, int(storage.read_bytes(path).partition(b" ")[0]))
+
+    @staticmethod
+    def keep(first: str, joins: Carried) -> None:
+        storage.replace(f"{first}.joins", f"{now()} {joins.to_text()}".encode())
+
+    def load(self) -> Carried:
+        return Carried.from_text(storage.read_bytes(self.path).decode().partition(" ")[2])
 
 
 def history_end(resumed: Model | None) -> int:
@@ -67,10 +89,15 @@ class StartFolder:
 
     def keep(self, data: bytes) -> str:
         """The path of a copy of `data` that never changes."""
-        copy = storage.join(self._folder, f"{storage.digest_of(data)[:16]}.avro")
-        if not storage.exists(copy):
-            storage.replace(copy, data)
-        return copy
+        if not self.holds(data):
+            storage.replace(self._copy(data), data)
+        return self._copy(data)
+
+    def holds(self, data: bytes | None) -> bool:
+        return storage.exists(self._copy(data))
+
+    def _copy(self, data: bytes | None) -> str:
+        return storage.join(self._folder, f"{storage.digest_of(data)[:16]}.avro")
 
     def remember(self, record: JobRecord) -> None:
         fields = record._replace(model=storage.base_name(record.model))._asdict()

@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 from linucb import Bandit
+from linucb.io.store import ModelStore
+from linucb.model.refitting import early_events
 from tests.days import DAY, START, assert_is_fresh, assert_same_model, clicks, shown, without
+from tests.streaming import stream
 from tests.support import attempt, linucb, read_jsonl, write_jsonl
 
 DAYS = [[*shown(day, 600)[:-1], shown(day, 600)[-1] | {"reward": 1.0}] for day in range(3)]
@@ -78,6 +81,94 @@ def test_days_equal_one_run_with_repeated_and_early_rewards_and_a_long_wait(opti
         linucb(*line(day, *words))
     linucb("train", "shown", "--rewards", "clicks", "--model", "once.avro", *words)
     assert_same_model("m.avro", "once.avro")
+
+
+def streamed(*more):
+    return stream("--events=shown", "--rewards=clicks", "--model=live.avro", "--resume=m.avro", *more)
+
+
+def settle(running):
+    running.look_again()
+    running.ahead = 3600
+    running.until(lambda: running.status.open_joins == 0)
+
+
+@pytest.mark.slow
+def test_a_stream_takes_over_the_open_joins_once_though_it_is_restarted():
+    write_day(0)
+    linucb(*line(0, *FEATURES))
+    with streamed("--grace=1m") as running:
+        running.look_again()
+        taken = running.status.open_joins
+    assert taken > 2 and until_midnight(1) != DAYS[0]
+    assert_is_fresh("live.avro", until_midnight(1)[:-taken])
+
+    with streamed("--grace=1m") as running:
+        write_jsonl(Path("shown/again.jsonl"), without(DAYS[0][-2:], "reward"))
+        write_day(1)
+        running.counted(read=602)
+        settle(running)
+    assert_is_fresh("live.avro", until_midnight(2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--features age,spend --half-life 1d",
+        "--features age --shared-features visits",
+        "--features age,spend --shared-only --hash-dimension 16 --ridge 1",
+    ],
+)
+def test_a_day_in_a_batch_and_a_day_in_a_stream_equal_one_run(options):
+    rewards = [*clicks(EVERY), *clicks(EVERY[::2], 3000), *clicks(EVERY[::3], -900)]
+    decisions = [record | {"arm": "new"} if record is DAYS[0][-1] else record for record in EVERY]
+    rules = ["--reward-wait", "1h", "--default-reward=-1"]
+    write_day(0, rewards, decisions)
+    linucb(*line(0, *rules, *options.split()))
+    write_day(1, rewards, decisions)
+    with streamed(*rules) as running:
+        settle(running)
+    linucb("train", "shown", "--rewards", "clicks", "--model", "once.avro", *rules, *options.split())
+    assert_same_model("live.avro", "once.avro")
+
+
+@pytest.mark.slow
+def test_an_automatic_model_keeps_one_record_of_each_event_that_is_taken_over():
+    write_day(0, decisions=DAYS[0][-40:])
+    linucb(*line(0))
+    write_day(1, decisions=DAYS[0][-40:])
+    with streamed() as running:
+        settle(running)
+    kept = [
+        pair
+        for e in early_events(ModelStore("live.avro").load())
+        for pair in zip(e.times, e.rewards, strict=True)
+    ]
+    assert sorted(kept) == [(record["timestamp"] * 10**6, record["reward"]) for record in DAYS[0][-40:]]
+
+
+@pytest.mark.slow
+def test_a_join_that_cannot_be_taken_out_exactly_stays_as_it_was_learned():
+    huge = DAYS[0][-1] | {"age": 1e9}
+    write_day(0, decisions=[*DAYS[0][:-1], huge])
+    linucb(*line(0, "--features", "age", "--feature-range", "age=0,1e9"))
+    write_day(1, clicks([huge]), [])
+    with streamed() as running:
+        settle(running)
+    assert any("cannot be taken out exactly" in notice for notice in running.notices)
+    assert_same_model("live.avro", "m.avro")
+
+
+@pytest.mark.slow
+def test_joins_that_the_stream_has_closed_stay_in_a_model_that_is_trained_on_its_log():
+    write_day(0)
+    with stream("--events=shown", "--rewards=clicks", "--model=m.avro", "--features=age") as running:
+        settle(running)
+    linucb("train", "shown", "--rewards", "clicks", "--model", "m.avro", "--features=age")
+    with stream("--events=shown", "--rewards=clicks", "--model=m.avro") as running:
+        settle(running)
+    assert_is_fresh("m.avro", until_midnight(1))
 
 
 @pytest.mark.slow

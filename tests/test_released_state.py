@@ -57,6 +57,16 @@ PINNED = {
         {"arm": (VALUE, "bytes"), "resumed": (VALUE, "bool"), "unpublished": (VALUE, "bool")},
         {"ts-learn_end", "ts-learn_publish", "ts-learn_retire"},
     ),
+    "PublishSums/Publish": (
+        "varint",
+        {
+            "counts": (VALUE, "bytes"),
+            "groups": (VALUE, "bytes"),
+            "design": (VALUE, "string_utf8"),
+            "unwritten": (VALUE, "bool"),
+        },
+        {"ts-sums_write", "ts-sums_end"},
+    ),
     "ScoreRequests/Score/ParDo(_ScoreLive)": ("varint", HELD, set()),
     "WriteModel/Refresh": (
         "varint",
@@ -71,6 +81,7 @@ FEEDING = {
     "GuardEvents/To one key",
     "GatherEvents/Key by shard",
     "LearnArms/Key by arm",
+    "PublishSums/To one key",
     "ScoreRequests/To shards",
     "WriteModel/To one key",
 }

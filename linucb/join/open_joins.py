@@ -16,6 +16,7 @@ from linucb.data.arrays import Bools, Ints, among, groups, texts
 from linucb.data.events import Events, hash_ids
 from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME
+from linucb.join.copies import together
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss, dismiss_unmatched, late_message, match
 from linucb.model.revisions import UNREVISED, Revisions
 
@@ -226,7 +227,7 @@ class OpenJoins:
             for place in places
             for _, data in self._take(f"decisions{place}", lambda deadline, _: deadline <= now)
         ]
-        return Events.concat(taken) if taken else None
+        return together(taken) if taken else None
 
     def _take_rewards(self, ids: Ints, now: int) -> tuple[Rewards, Ints]:
         """The blocks that are due or hold one of the ascending hashed `ids`, and each row's deadline."""

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import struct
 import threading
 import time
 from collections import Counter
@@ -13,6 +14,8 @@ import orjson
 
 from linucb.data.times import SECOND
 from linucb.errors import BadRecord, LinUCBError
+from linucb.evaluation.groups import GroupSums
+from linucb.evaluation.job_sums import JobSums, sums_path
 from linucb.features.settings import Catalogue
 from linucb.io import storage
 from linucb.io.store import ModelStore
@@ -43,6 +46,7 @@ class Monitor:
         self._empty = empty
         interval = _LOCAL_SECONDS if storage.is_local(config.model) else _STORE_SECONDS
         self._store = ModelStore(config.model, interval)
+        self._job_sums, self._job_groups = storage.Watch(sums_path(config.model), max(interval, 1.0)), b""
         self._last_good = ModelStore(config.last_good_model)
         self._written_at = time.time()
         self._copied: Model | None = None  # the model that the workers have
@@ -85,8 +89,23 @@ class Monitor:
                 self._history.add(self.model, model, time.time())
                 self._take(model)
             self._hand_on()
+        if not self.learn and self._job_sums.due():
+            with suppress(LinUCBError, ValueError, TypeError, struct.error):  # then the last good ones stand
+                if self._job_sums.changed():
+                    self._hear_job(JobSums.from_bytes(storage.read_bytes(self._job_sums.path)))
         if self._owed_since is None and self.traffic.records["decisions"] > self._decisions_before:
             self._owed_since = time.monotonic()
+
+    def _hear_job(self, sums: JobSums) -> None:
+        found = self.learner.lift if self.learner and sums.groups else None
+        if sums.groups and sums.groups != self._job_groups:
+            from linucb.evaluation.lift import lift  # SciPy is slow to import
+
+            found = lift(GroupSums.from_bytes(sums.groups))
+        if self.learner is None:  # what the job counted before this server started is no news
+            self._heard = sums.counts
+        self._job_groups = sums.groups
+        self.hear_learner(LearnerReport(sums.counts, 0, 0, found))
 
     def _take(self, model: Model) -> None:
         self.model = model
@@ -180,8 +199,9 @@ class Monitor:
         learner, traffic = self.learner, self.traffic
         warnings, (records, arms) = list(self.warnings()), self._ever()
         facts: dict[str, object] = {"decisions": records["decisions"], "rewards": records["rewards"]}
-        if learner:
+        if learner and self.learn:
             facts["waiting for rewards"] = learner.open_joins
+        if learner:
             facts["match rate"] = "none yet" if learner.match_rate is None else f"{learner.match_rate:.1%}"
             if unseen := self._learned["not_shown"]:
                 facts["never shown"] = unseen

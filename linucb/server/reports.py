@@ -62,6 +62,9 @@ class LearnerReport(NamedTuple):
     def match_rate(self) -> float | None:
         return self.settled["joined"] / total if (total := sum(self.settled.values())) else None
 
+    def to_json(self) -> dict[str, object]:
+        return {"match_rate": self.match_rate, "lift": self.lift.to_json() if self.lift else None}
+
     @property
     def rejected(self) -> dict[str, int]:
         """Records, by the reason that they were set aside."""

@@ -9,6 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from linucb import model_file
 from linucb.data.times import NO_TIME, format_time, now
 from linucb.errors import LinUCBError, UsageError
+from linucb.evaluation.job_sums import sums_path
 from linucb.features.changes import dropped_features
 from linucb.features.settings import Settings
 from linucb.io import storage
@@ -102,6 +103,7 @@ def _new_job(
     first = resumed.under(settings) if resumed else Model(settings)
     if data := store.read_bytes():  # by which a restore knows that the job has not written the file yet
         folder.keep(data)
+    storage.remove(sums_path(store.path))
     copy = _keep_first(folder, first, joining=bool(options.join))
     folder.remember(record := JobRecord(copy, *shards, skipped_until, started=started))
     return JobStart(settings, record, model_bytes=_size(first), taken_over=TakenOver.beside(copy))

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from xxhash import xxh3_64_hexdigest
 from linucb.data.times import Duration, now
 from linucb.errors import UsageError
 from linucb.io import storage
+from linucb.io.experiment_log import cost_metrics
 from linucb.io.listing import format_of
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS
 from linucb.io.store import ModelStore
+from linucb.stream.brokers.groups import GroupedKind
 from linucb.stream.brokers.messages import Avro, Format, Json
 from linucb.stream.brokers.topics import KAFKA, Topic, as_topic
 from pipeline.display.terminal import print_json, say
@@ -29,6 +32,7 @@ from transforms._compat import use_stable_ids
 from transforms.coders import Block
 from transforms.live_join import in_both_cases
 from transforms.model_state import InitialModel
+from transforms.publish_sums import PublishSums
 from transforms.resuming import TakeOverJoins
 from transforms.streaming import kafka
 from transforms.streaming.pubsub import PubSub
@@ -74,6 +78,8 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
     settings, record = start.settings, start.record
     initial = InitialModel(record.model or None, start.revisions, storage.absolute(options.model))
     readers, catalogue = open_inputs(options, settings)
+    if options.join:
+        readers[EVENTS] = replace(readers[EVENTS], kind=GroupedKind(joining=True, catalogue=catalogue))
     read = {
         role: pipeline | f"Read{role.title()}" >> ReadTopic(broker, topic, ends.formats[role], readers[role])
         for role, topic in ends.sources.items()
@@ -100,20 +106,31 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
         scorer_shards=record.scorer_shards,
         catalogue=catalogue,
     )
+    interval, stages = _write_interval(options, start.model_bytes), [*read.values(), *done.stages]
     done.snapshots | "WriteModel" >> WriteModel(
         options.model,
         settings,
-        interval=_write_interval(options, start.model_bytes),
+        interval=interval,
         keep=options.keep_models,
         initial=initial,
         restored=start.has_state,
         catalogue=catalogue,
     )
-    rejected = [stage.rejected for stage in (*read.values(), *done.stages)]
+    if done.sums is not None:
+        tallies, costs = [stage.tally for stage in stages], cost_metrics(settings, options.reading)
+        model, design = storage.absolute(options.model), _design(options)
+        done.sums | "PublishSums" >> PublishSums(tallies, model, interval, design, costs)
+    rejected = [stage.rejected for stage in stages]
     if ends.output:
         send = SendDecisions(broker, ends.output, ends.formats["output"])
         rejected.append(done.decisions | "SendDecisions" >> send)
     rejected | "All rejected" >> beam.Flatten() | "SendRejected" >> SendRejected(broker, ends.rejected)
+
+
+def _design(options: StreamOptions) -> str:
+    """What must stay the same for the groups' sums to go on."""
+    control = options.policy.control
+    return repr(control and (control.baseline, control.by, options.policy.seed))
 
 
 def _job_name(model: str) -> str:

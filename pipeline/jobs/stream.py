@@ -19,6 +19,7 @@ from transforms.guard import GuardEvents, GuardStore
 from transforms.join import join_by
 from transforms.live_join import JoinStore
 from transforms.model_state import InitialModel
+from transforms.publish_sums import SumGroups
 
 
 class Store(JoinStore, GuardStore, Protocol):
@@ -30,6 +31,7 @@ class Streamed(NamedTuple):
     decisions: PCollection | None
     stages: list[Any]  # the results that have a `rejected` and a `tally`
     learner_tally: PCollection
+    sums: PCollection | None  # for `PublishSums`, from a join on a broker
 
 
 def learn_and_answer(
@@ -49,7 +51,7 @@ def learn_and_answer(
     The stream on folders has a `store` for its joins and its guard, and gathers events itself. It names the
     `expired` arms, and among them gives None when the guard's hold has expired.
     """
-    events, stages, decisions = blocks[EVENTS], [], None
+    events, stages, decisions, sums = blocks[EVENTS], [], None, None
     if options.join:
         join = join_by(
             options.join,
@@ -60,7 +62,7 @@ def learn_and_answer(
             revisions=initial.revisions,
         )
         stages.append(joined := events | "JoinRewards" >> join)
-        events = joined.events
+        events, sums = (joined.events, None) if store else joined.events | "SumGroups" >> SumGroups()
     if expired is not None:
         events = (events, expired) | "With expired" >> beam.Flatten()
         expired = expired | "Expired arms" >> lean_flat_map(_only_snapshots)
@@ -88,7 +90,7 @@ def learn_and_answer(
         stages.append(scored := blocks[REQUESTS] | "ScoreRequests" >> scorer)
         decisions = scored.decisions
     snapshots = learned.snapshots if store else meet(learned.snapshots, guarded.reports)
-    return Streamed(snapshots, decisions, stages, learned.tally)
+    return Streamed(snapshots, decisions, stages, learned.tally, sums)
 
 
 def _only_snapshots(expired: Any) -> Any:

@@ -92,6 +92,12 @@ def test_a_killed_task_manager_loses_no_event_and_doubles_none(tmp_path):
     assert not list(tmp_path.glob("model.rejected/*"))
 
 
+def train_with_open_joins(model, events, rewarded, wait):
+    shown = write_jsonl(model.with_name("shown.jsonl"), fields(events, "arm", "context"))
+    rewards = write_jsonl(model.with_name("rewards.jsonl"), fields(rewarded, "reward"))
+    linucb("train", shown, "--rewards", rewards, "--reward-wait", wait, "--model", model)
+
+
 def as_avro(reward):
     """As a schema registry's serializer writes it."""
     body = io.BytesIO()
@@ -102,7 +108,7 @@ def as_avro(reward):
 def test_flink_stop_keeps_open_joins_for_another_parallelism_and_a_drain_hands_them_back(tmp_path):
     shown, rewards, model = Topic("shown"), Topic("rewards"), tmp_path / "model.avro"
     trained = random_events(300, arms="agz", seed=1)
-    linucb("train", write_jsonl(tmp_path / "log.jsonl", trained), "--model", model)
+    train_with_open_joins(model, trained, trained, "20s")
     (tmp_path / "reward.avsc").write_text(json.dumps(REWARD_SCHEMA))
     line = ["--events", shown, "--rewards", rewards, "--resume", model, "--reward-wait", "20s", *QUICK]
     line += ["--avro-schema", f"rewards={tmp_path / 'reward.avsc'}", "--avro-schema-id", "rewards=7"]
@@ -122,7 +128,8 @@ def test_flink_stop_keeps_open_joins_for_another_parallelism_and_a_drain_hands_t
     assert stream.learned() == 1300
 
     with Stream(model, *line, f"--savepoint_path={savepoint}", "--parallelism=3") as stream:
-        assert {vertex["parallelism"] for vertex in stream.job()["vertices"]} == {3}
+        workers = Counter(vertex["parallelism"] for vertex in stream.job()["vertices"])
+        assert workers.keys() <= {1, 3} and workers[1] <= 1  # the source of the joins that were taken over
         later = happening(500, seed=4)
         shown.send(fields(later, "arm", "context"))
         rewards.send(map(as_avro, fields(later, "reward")))

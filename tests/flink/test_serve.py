@@ -34,7 +34,9 @@ def test_a_shop_on_two_servers_learns_each_event_once(tmp_path):
         large = one("/v1/decisions", asked[0] | {"event_id": "large", "note": "x" * 300_000})
         assert (large.status, large.body["reason"]) == (413, "record_too_large")
         stream.await_learned(1802)
-        assert one("/healthz").body["status"] == "ok" and "Flink job" in two("/").body
+        assert one("/healthz").body["status"] == "ok"
+        two.until(lambda: two.metrics().get("linucb_rewards_settled_total joined", 0) > 500)
+        assert two("/v1/model").body["match_rate"] > 0.9 and "<dt>match rate" in two("/").body
 
         stored, clicked = decisions.records(), rewards.records()
         assert [message.key().decode() for message in decisions.messages()] == [d["event_id"] for d in stored]

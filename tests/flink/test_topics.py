@@ -2,12 +2,16 @@
 
 import re
 import time
+from itertools import cycle
+from operator import or_
 
 import pytest
 
+from linucb.server.config import Config
+from linucb.server.monitor import Monitor
 from tests.flink.cluster import PATIENCE, Stream, Topic
-from tests.flink.test_recovery import QUICK, checkpoint_after_now, fields, happening
-from tests.support import assert_is_ridge, linucb, write_jsonl
+from tests.flink.test_recovery import QUICK, checkpoint_after_now, fields, happening, train_with_open_joins
+from tests.support import assert_is_ridge
 
 pytestmark = pytest.mark.flink
 
@@ -16,12 +20,13 @@ def test_history_counts_once_a_transaction_holds_joins_open_and_a_gap_stops_the_
     shown, rewards, model = Topic("shown"), Topic("rewards"), tmp_path / "model.avro"
 
     def send(events):
-        shown.send(fields(events, "arm", "context"))
+        groups = ({"group": group, "control_share": 0.5} for group in cycle(["control", "treatment"]))
+        shown.send(map(or_, fields(events, "arm", "context"), groups))
         rewards.send(fields(events, "reward"))
 
     lacking = [event | {"arm": "z"} for event in happening(20, seed=1)]
     trained = happening(100, seed=2)
-    linucb("train", write_jsonl(tmp_path / "log.jsonl", trained), "--model", model)
+    train_with_open_joins(model, trained, trained[:60], "1s")
     send(lacking + trained)
     line = ["--events", shown, "--rewards", rewards, "--resume", model, "--reward-wait", "1s", *QUICK]
     line += ["--parallelism=1"]
@@ -47,4 +52,14 @@ def test_history_counts_once_a_transaction_holds_joins_open_and_a_gap_stops_the_
     with Stream(model, *line, kept, "--accept-gaps") as stream:
         send(later := happening(30, seed=5))
         stream.await_learned(200)
+        loop = Monitor(Config(model=str(model), log=tmp_path, state=tmp_path / "server", choosing={}, lag=60))
+        loop.open_model()
+
+        def published():
+            loop.follow_model()
+            return loop.learner.lift.control.decisions == 50 and loop.learner.settled["joined"] == 200
+
+        stream.until(published, "the sums have gone on through both restores")
+    control = [event["reward"] for event in (lacking + withheld + later)[::2]]
+    assert loop.learner.lift.control.mean_reward == pytest.approx(sum(control) / 50)
     assert_is_ridge(model, lacking + trained + withheld + later)

@@ -12,6 +12,8 @@ from apache_beam.testing.util import assert_that, equal_to
 from linucb import Events, UsageError
 from linucb.data.times import NO_TIME, SECOND, as_duration
 from linucb.io.store import ModelStore
+from linucb.server.config import Config
+from linucb.server.monitor import Monitor
 from linucb.stream.brokers import start
 from linucb.stream.brokers.topics import Pack
 from pipeline.jobs import broker_start, broker_stream
@@ -145,6 +147,36 @@ def test_a_job_takes_over_the_open_joins_whatever_history_its_topics_hold(tmp_pa
     words = "--resume", first, "--reward-wait=100s", *[history] * history.startswith("-")
     assert_is_ridge(run_on_topics(tmp_path, monkeypatch, sent, *words), events)
     assert not list(tmp_path.glob("live.rejected/*"))
+
+
+@pytest.mark.slow
+def test_a_server_shows_the_jobs_match_rate_and_the_lift_of_its_topics(tmp_path, monkeypatch):
+    events = [event | {"reward": float(event["reward"] > 0)} for event in random_events(400)]
+    for place, event in enumerate(events[100:]):  # the first were made before there was a control group
+        group = "nonsense" if place == 7 else "treatment" if place % 4 else "control"
+        event |= {"group": group, "control_share": 0.25, "control_by": f"visitor {place % 200}"}
+    shown, began = without(events, "reward"), events[0]["timestamp"]
+    rewards = [*clicks(events, 5), {"event_id": "nobody", "timestamp": began, "reward": 1}]
+    sent = [(began, "events", shown[:100]), (began + 1, "events", shown[100:])]
+    sent += [(began + 2, "rewards", [*rewards, {"reward": 1}])]
+    model = run_on_topics(tmp_path, monkeypatch, sent, "--dimension=3", "--no-intercept")
+    assert_is_ridge(model, events)
+
+    loop = Monitor(Config(model=model, log=tmp_path, state=tmp_path / "server", choosing={}, lag=60))
+    loop.open_model()
+    loop.follow_model()
+    assert loop.learner.settled == {"joined": len(rewards) - 1, "late": 0, "unmatched": 1, "rejected": 1}
+    log = (
+        write_jsonl(tmp_path / "shown.jsonl", shown),
+        "--rewards",
+        write_jsonl(tmp_path / "r.jsonl", rewards),
+    )
+    found, expected = loop.learner.lift.to_json(), linucb("lift", *log, "--max-rejected=1")
+    for part in ("control", "treatment", "difference", "lift"):
+        assert found[part] == pytest.approx(expected[part])
+    control = [event["reward"] for event in events if event.get("group") == "control"]
+    assert found["control"]["mean_reward"] == pytest.approx(sum(control) / 75)
+    assert f"{(len(rewards) - 1) / (len(rewards) + 1):.1%}".encode() in loop.page() and not loop.warnings()
 
 
 @pytest.mark.slow

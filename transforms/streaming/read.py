@@ -35,6 +35,7 @@ _BLOCK_BYTES = 2**22
 class Read(NamedTuple):
     blocks: PCollection
     rejected: PCollection
+    tally: PCollection
 
 
 class ReadTopic(Stage):
@@ -47,7 +48,7 @@ class ReadTopic(Stage):
 
     def expand(self, begin: Any) -> Read:
         read = self._broker.read(begin, self._topic) | "Gather" >> reporting(beam.ParDo(self._gather), Block)
-        return Read(read.main, read.rejected)
+        return Read(read.main, read.rejected, read.tally)
 
 
 class Gather(beam.DoFn):

@@ -58,10 +58,11 @@ def _of_loop(loop: Monitor) -> Iterator[Metric]:
     yield _gauge("model_alarm", "Whether most events are being set aside.", bool(loop.model.alarm))
     yield _gauge("model_age_seconds", "Time since the model in use was written.", loop.model_age)
     yield _gauge("model_events", "Events that the model in use has learned.", loop.model.events)
-    if learner := loop.learner:
+    if (learner := loop.learner) and loop.learn:
         yield _gauge("learner_up", "Whether the learner is running.", not loop.learner_problem)
         yield _gauge("learner_backlog", "Records that the learner has yet to read.", learner.backlog)
         yield _gauge("open_joins", "Decisions that wait for rewards.", learner.open_joins)
+    if learner:
         yield _counter(
             "not_shown", "Deferred decisions that no impression named.", learner.counts["not_shown"]
         )

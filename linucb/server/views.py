@@ -35,7 +35,8 @@ class State(NamedTuple):
 
 def of_loop(state: State, route: str, *, keyed: bool) -> tuple[int, bytes]:
     if route == app.MODEL:
-        return 200, _json(describe(state.loop.model, matrices=False))
+        learner = state.loop.learner
+        return 200, _json(describe(state.loop.model, matrices=False) | (learner.to_json() if learner else {}))
     if route == app.PAGE and not state.fault:
         return 200, state.loop.page()
     return of_server([state], route, keyed=keyed)

@@ -12,6 +12,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from linucb import Events, UsageError
 from linucb.data.times import NO_TIME, SECOND, as_duration
 from linucb.io.store import ModelStore
+from linucb.server import metrics, views
 from linucb.server.config import Config
 from linucb.server.monitor import Monitor
 from linucb.stream.brokers import start
@@ -171,7 +172,9 @@ def test_a_server_shows_the_jobs_match_rate_and_the_lift_of_its_topics(tmp_path,
         "--rewards",
         write_jsonl(tmp_path / "r.jsonl", rewards),
     )
-    found, expected = loop.learner.lift.to_json(), linucb("lift", *log, "--max-rejected=1")
+    found = json.loads(views.of_loop(views.State(loop, ""), "/v1/model", keyed=False)[1])["lift"]
+    expected, exposed = linucb("lift", *log, "--max-rejected=1"), metrics.exposition([loop])
+    assert b'linucb_lift_decisions_total{group="control"} 75' in exposed and b"open_joins" not in exposed
     for part in ("control", "treatment", "difference", "lift"):
         assert found[part] == pytest.approx(expected[part])
     control = [event["reward"] for event in events if event.get("group") == "control"]

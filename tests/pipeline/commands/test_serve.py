@@ -82,7 +82,7 @@ def test_the_model_is_described_as_inspect_does(shop):
     del expected["effects"]
     for arm in expected["arms"].values():
         del arm["a_inv"]
-    assert shop("/v1/model").body == expected
+    assert shop("/v1/model").body == expected | {"match_rate": pytest.approx(1, abs=0.1), "lift": None}
 
 
 @pytest.mark.slow

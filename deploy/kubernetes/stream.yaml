@@ -74,6 +74,8 @@ spec:
       spec:
         initContainers:
           # Writes the job as a jar and submits nothing. Flink then runs the jar.
+          # It cannot see whether Flink has state, so a model file with its .start folder means a restore.
+          # For a new job on an old volume, remove /data/model.avro.start and add --resume=/data/model.avro.
           - name: build-job
             image: *image
             command: [linucb, stream]

@@ -103,6 +103,7 @@ def test_the_stream_is_built_on_dataflows_own_pubsub(cloud):
         "GuardEvents",
         "GatherEvents",
         "LearnArms",
+        "PublishSums",
         "ScoreRequests",
         "WriteModel",
     }

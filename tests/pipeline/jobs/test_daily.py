@@ -7,7 +7,8 @@ import pytest
 from linucb import Bandit
 from linucb.io.store import ModelStore
 from linucb.model.refitting import early_events
-from tests.days import DAY, START, assert_is_fresh, assert_same_model, clicks, shown, without
+from tests.days import DAY, START, assert_is_fresh, assert_same_model, clicks, just_now, shown, without
+from tests.serving import Server
 from tests.streaming import stream
 from tests.support import attempt, linucb, read_jsonl, write_jsonl
 
@@ -131,6 +132,26 @@ def test_a_day_in_a_batch_and_a_day_in_a_stream_equal_one_run(options):
         settle(running)
     linucb("train", "shown", "--rewards", "clicks", "--model", "once.avro", *rules, *options.split())
     assert_same_model("live.avro", "once.avro")
+
+
+@pytest.mark.slow
+def test_a_server_takes_a_click_and_an_impression_for_the_batchs_last_decisions(tmp_path):
+    records = just_now(
+        [record | {"reward": 0, "deferred": place < 2} for place, record in enumerate(shown(0, 20))]
+    )
+    records[5]["reward"] = 1
+    write_jsonl(Path("shown/0.jsonl"), without(records, "reward"))
+    write_jsonl(Path("clicks/0.jsonl"), clicks(records, 1))
+    assert linucb(*line(0, "--features", "age"))["learned"] == 18
+    with Server(tmp_path, "--resume", tmp_path / "m.avro", "--grace=10m") as server:
+        assert "taking over 20 open joins" in server.log
+        assert server("/v1/model").status == server("/").status == 200
+        assert server("/v1/rewards", {"event_id": records[9]["event_id"], "reward": 2}).status == 202
+        assert server("/v1/impressions", {"event_id": records[0]["event_id"]}).status == 202
+    with stream("--events=loop/decisions", "--rewards=loop/rewards", "--model=live.avro") as running:
+        settle(running)
+    records[9]["reward"] = 2
+    assert_is_fresh("live.avro", [records[0], *records[2:]])
 
 
 @pytest.mark.slow

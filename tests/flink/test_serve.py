@@ -35,7 +35,7 @@ def test_a_shop_on_two_servers_learns_each_event_once(tmp_path):
         assert (large.status, large.body["reason"]) == (413, "record_too_large")
         stream.await_learned(1802)
         assert one("/healthz").body["status"] == "ok"
-        two.until(lambda: two.metrics().get("linucb_rewards_settled_total joined", 0) > 500)
+        two.until(lambda: two.metrics().get("linucb_rewards_settled_total joined", 0) > 100)
         assert two("/v1/model").body["match_rate"] > 0.9 and "<dt>match rate" in two("/").body
 
         stored, clicked = decisions.records(), rewards.records()

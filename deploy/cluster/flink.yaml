@@ -25,5 +25,8 @@ taskmanager.memory.jvm-metaspace.size: 512m
 taskmanager.memory.jvm-overhead.min: 256m
 taskmanager.memory.jvm-overhead.max: 256m
 
+# For a job with --state_backend=rocksdb.
+execution.checkpointing.incremental: true
+
 # A dead task manager is noticed after two failed heartbeats, which by default are 10 s apart.
 heartbeat.interval: 2s

@@ -1,4 +1,4 @@
-# `linucb stream` on Kafka, under the Apache Flink Kubernetes Operator (1.10 or later, for Flink 1.20).
+# `linucb stream` on Kafka, under the Apache Flink Kubernetes Operator (1.13 or later, for Flink 2.1).
 # NOT RUN on Kubernetes: only checked against the operator's reference. See docs/cluster.md.
 #
 # Change the image, the command line, and the claim's storage class. build.sh makes the image.
@@ -19,7 +19,7 @@ metadata:
   name: linucb
 spec:
   image: &image registry.example/linucb-flink:1
-  flinkVersion: v1_20
+  flinkVersion: v2_1
   serviceAccount: flink
   flinkConfiguration:
     high-availability.type: kubernetes

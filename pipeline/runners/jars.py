@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest
 from linucb.errors import LinUCBError
 from linucb.io.atomic import writing
 
-_FLINK_SERIES = "1.20"
+_FLINK_SERIES = "2.1"
 _HERE = Path(__file__).parent
 _PROJECT = _HERE / "java"
 

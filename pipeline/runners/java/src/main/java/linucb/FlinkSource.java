@@ -12,11 +12,11 @@ import org.apache.beam.sdk.values.WindowedValues;
 import org.apache.flink.api.common.state.CheckpointListener;
 import org.apache.flink.api.common.state.ListState;
 import org.apache.flink.api.common.state.ListStateDescriptor;
-import org.apache.flink.configuration.Configuration;
+import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.runtime.state.FunctionInitializationContext;
 import org.apache.flink.runtime.state.FunctionSnapshotContext;
 import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
-import org.apache.flink.streaming.api.functions.source.RichParallelSourceFunction;
+import org.apache.flink.streaming.api.functions.source.legacy.RichParallelSourceFunction;
 import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.apache.flink.streaming.api.watermark.Watermark;
 import org.apache.kafka.clients.admin.Admin;
@@ -69,7 +69,7 @@ public class FlinkSource extends RichParallelSourceFunction<WindowedValue<ValueW
   }
 
   @Override
-  public void open(Configuration parameters) {
+  public void open(OpenContext context) {
     var task = getRuntimeContext().getTaskInfo();
     PackSource own = source.split(task.getNumberOfParallelSubtasks(), null).get(task.getIndexOfThisSubtask());
     reader = own.createReader(null, new PackSource.Mark(restored, null));

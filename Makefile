@@ -43,7 +43,9 @@ bench: setup .venv-peers/installed .venv-peers/tables
 bench-quick:
 	BENCH_QUICK=1 $(MAKE) bench PARTS="$(or $(PARTS),library score)"
 
+# CHECKOUT may name another checkout that has been set up, whose jobs then run on its own Flink.
+CHECKOUT ?= $(CURDIR)
+bench-flink: export LINUCB_PYTHON = $(abspath $(CHECKOUT))/$(BIN)/python
 bench-flink: setup
-	deploy/cluster.sh fetch
-	LINUCB_PYTHON='$(CURDIR)/$(BIN)/python' $(BIN)/python tests/isolated.py deploy/cluster.sh with \
-		$(BIN)/python -m benchmarks flink
+	'$(CHECKOUT)/deploy/cluster.sh' fetch
+	$(BIN)/python tests/isolated.py '$(CHECKOUT)/deploy/cluster.sh' with $(BIN)/python -m benchmarks flink

@@ -1,6 +1,7 @@
 """The jobs on the local Flink cluster, which shares the machine with Kafka and with this program.
 
-ROWS=NAME,... picks rows, and BASELINE=FOLDER runs each also from that checkout, which needs its own .venv.
+ROWS=NAME,... picks rows, and RUNS says of how many runs each is the median. CHECKOUT=FOLDER runs the jobs of
+that checkout, which needs its own .venv, and whose cluster this must be.
 """
 
 import io
@@ -18,16 +19,17 @@ import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.files import write_events
-from benchmarks.measure import LINUCB, check_model, heading, row
+from benchmarks.measure import LINUCB, check_model, heading, row, spread
 from benchmarks.work import ARMS, DIMENSION, Ridge, make
 from tests.flink.cluster import CLIENT, Stream, Topic, on_flink
 from tests.support import ROOT
 
+CHECKOUT, RUNS = Path(os.environ.get("CHECKOUT") or ROOT).resolve(), int(os.environ.get("RUNS", 3))
 SMALL, LARGE = 100_000, 5_000_000
 DISTINCT, ASKED = 50_000, 30
 # The share of a backlog that is timed. Before it the JVM warms up, and after it the first steps are idle.
 TIMED = 0.3, 0.8
-AGE, SPAN = 600, 20  # seconds: how old the backlog is, and how long it took to come
+AGE = 3600  # seconds: how old the backlog is
 PROCESSES = ("task managers", "Python workers", "broker", "job manager")
 TYPES = {"event_id": "string", "timestamp": "double", "arm": "string", "reward": "double"}
 FIELDS = TYPES | {"context": {"type": "array", "items": "double"}}
@@ -40,18 +42,20 @@ class Load(NamedTuple):
     arms: int = ARMS
     kind: str = "json"
     words: tuple[str, ...] = ()
-    idle_partition: bool = False
+    span: int = 20  # seconds that the backlog took to come
+    wait: int = 1  # seconds
 
+
+ROCKSDB = ("--state_backend=rocksdb",)
 
 LOADS = {
     "events": Load("joined events, 20 arms", 2_000_000),
-    "avro": Load("the same in Avro", 1_500_000, kind="avro"),
-    "single": Load("the same in JSON, bundles of one", 1_500_000, words=("--max_bundle_size=1",)),
-    "idle": Load("the same, beside an empty partition", 1_500_000, idle_partition=True),
-    "join": Load("through the join, 20 arms", 1_500_000, kind="join"),
-    "arms": Load("joined events, 1,000 arms", 1_500_000, arms=1000),
-    "many-arms": Load("joined events, 10,000 arms", 1_500_000, arms=10_000),
-    "join-arms": Load("through the join, 10,000 arms", 1_700_000, arms=10_000, kind="join"),
+    "avro": Load("the same in Avro", 2_000_000, kind="avro"),
+    "join": Load("through the join, 20 arms", 2_000_000, kind="join"),
+    "rocksdb": Load("the same on RocksDB", 2_000_000, kind="join", words=ROCKSDB),
+    "open": Load("the same, with 5,000,000 open", 7_000_000, kind="join", words=ROCKSDB, span=700, wait=500),
+    "arms": Load("joined events, 10,000 arms", 4_000_000, arms=10_000),
+    "join-arms": Load("through the join, 10,000 arms", 4_000_000, arms=10_000, kind="join"),
     "requests": Load("requests answered to a topic", 1_000_000, kind="requests"),
 }
 
@@ -91,26 +95,23 @@ def cpu_seconds():
     return used
 
 
-def steady(job, progress, count):
-    """The rate, and CPU seconds for each million, between two sightings of the work done.
+def timed(job, progress, count, smooth):
+    """The rate, and each kind of process's CPU seconds for a million messages.
 
-    Before them comes the rate from the job's start to the backlog's end, which no uneven progress flatters.
+    Where progress is `smooth` they are of the backlog's middle, and otherwise from the job's start to its end.
     """
-    marks, started = [], time.perf_counter()
+    shares, marks = TIMED if smooth else (0, 1), []
 
     def done():
         reached = progress()
-        if len(marks) < 2 and reached >= TIMED[len(marks)] * count and (not marks or reached > marks[0][0]):
+        if len(marks) < 2 and reached >= shares[len(marks)] * count and (not marks or reached > marks[0][0]):
             marks.append((reached, time.perf_counter(), cpu_seconds()))
         return reached >= count
 
     job.until(done, "the backlog is done", pause=0.1)
-    whole = f"{count / (time.perf_counter() - started):,.0f}/s"
-    if len(marks) == 1:
-        return [whole, "too few messages to time", *[""] * len(PROCESSES)]
     (first, began, before), (last, ended, after) = marks
-    seconds = (f"{(after[kind] - before[kind]) / (last - first) * 1e6:,.1f}" for kind in PROCESSES)
-    return [whole, f"{(last - first) / (ended - began):,.0f}/s", *seconds]
+    used = ((after[kind] - before[kind]) / (last - first) * 1e6 for kind in PROCESSES)
+    return (last - first) / (ended - began), *used
 
 
 def as_avro(record):
@@ -132,7 +133,7 @@ def fill(topic, rewards, load, count):
         bodies = [json.dumps({name: record[name] for name in names})[1:] for record in records]
     ridge, start = Ridge(arms=load.arms), time.time() - AGE
     for first in range(0, count, 5000):
-        at, rows = start + SPAN * first / count, range(first % len(records), first % len(records) + 5000)
+        at, rows = start + load.span * first / count, range(first % len(records), first % len(records) + 5000)
         heads = [f'{{"event_id": "{first + n}", "timestamp": {at}, ' for n in range(5000)]
         pairs = list(zip(heads, rows, strict=True))
         topic.send((bodies[n] if load.kind == "avro" else head + bodies[n] for head, n in pairs), at=at)
@@ -165,44 +166,39 @@ def answers(job, requests, decisions, ridge):
     return waits
 
 
-def stream(folder, load, checkout):
-    count, name = load.count, "this" if checkout == ROOT else "baseline"
-    topics = events, rewards, requests, decisions = [*map(Topic, ("events", "rewards", "requests", "out"))]
+def stream(folder, load):
+    topics = events, rewards, requests = [*map(Topic, ("events", "rewards", "requests"))]
     folder.mkdir()
-    model = folder / "model.avro"
     words = ["--events", events, "--parallelism=1", "--checkpointing_interval=10000", *load.words]
     # Many arms keep the default of 5 s. The others are timed more finely.
     words += ["--snapshot-interval", "1s"] if load.arms == ARMS else []
-    if load.kind == "requests":
-        fill(requests, None, load, count)
-        ridge = write_events(folder / "log", "parquet", 20_000)
-        subprocess.run([*LINUCB, "train", folder / "log", "--model", model], check=True, capture_output=True)
-        words += ["--requests", requests, "--output", decisions, "--resume", model, "--alpha", 1]
+    if asking := load.kind == "requests":
+        fill(requests, None, load, load.count)
+        ridge, first = write_events(folder / "log", "parquet", 20_000), folder / "first.avro"
+        subprocess.run([*LINUCB, "train", folder / "log", "--model", first], check=True, capture_output=True)
+        words += ["--requests", requests, "--resume", first, "--alpha", 1]
     else:
-        ridge = fill(events, rewards, load, count)
+        ridge = fill(events, rewards, load, load.count)
         words += ["--dimension", DIMENSION]
-    if load.idle_partition:
-        events.add_partition()
     if load.kind == "avro":
         (folder / "event.avsc").write_text(json.dumps(SCHEMA))
         words += ["--avro-schema", f"events={folder / 'event.avsc'}"]
     if load.kind == "join":
-        words += ["--rewards", rewards, "--reward-wait", "1s", "--grace", "1s"]
+        words += ["--rewards", rewards, "--reward-wait", f"{load.wait}s", "--grace", "1s"]
 
-    with Stream(model, *words, checkout=checkout) as job:
-        figures = steady(job, decisions.size if load.kind == "requests" else job.learned, count)
-        waits = answers(job, requests, decisions, ridge) if load.kind == "requests" else None
-    check_model(model, ridge)
-    row(load.title, name, f"{count:,}", *figures)
+    runs, waits = [], []
+    for run in range(RUNS):
+        topics.append(decisions := Topic("out"))
+        output = ["--output", decisions] if asking else []
+        with Stream(model := folder / f"model{run}.avro", *words, *output, checkout=CHECKOUT) as job:
+            smooth = load.arms == ARMS and load.wait == 1
+            runs.append(timed(job, decisions.size if asking else job.learned, load.count, smooth))
+            waits += answers(job, requests, decisions, ridge) if asking else []
+        check_model(model, ridge)
+    rates, *used = zip(*runs, strict=True)
+    row(load.title, f"{load.count:,}", spread(rates), *(f"{median(seconds):.1f}" for seconds in used))
     if waits:
-        row(
-            "an answer when idle, median",
-            name,
-            ASKED,
-            "",
-            f"{median(waits) * 1000:.0f} ms",
-            *[""] * len(PROCESSES),
-        )
+        row("an answer when idle, median", len(waits), f"{median(waits) * 1000:.0f} ms", *[""] * len(PROCESSES))
     for topic in topics:
         topic.delete()
 
@@ -211,11 +207,9 @@ def main(folder):
     names = os.environ.get("ROWS", ",".join([*LOADS, "batch"])).split(",")
     if unknown := set(names) - {*LOADS, "batch"}:
         raise SystemExit(f"there is no row {unknown.pop()!r}; choose from {', '.join(LOADS)}, batch")
-    checkouts = [ROOT, *([Path(os.environ["BASELINE"]).resolve()] if "BASELINE" in os.environ else [])]
-    title = "stream on Kafka at parallelism 1, with CPU seconds for each million messages"
-    heading(title, "work", "checkout", "messages", "whole backlog", "steady", *PROCESSES)
+    title = f"stream on Kafka at parallelism 1 from {CHECKOUT.name}, with CPU seconds for a million messages"
+    heading(title, "work", "messages", "rate", *PROCESSES)
     for name in filter(LOADS.get, names):
-        for number, checkout in enumerate(checkouts):
-            stream(folder / f"{name}-{number}", LOADS[name], checkout)
-    if "batch" in names:
+        stream(folder / name, LOADS[name])
+    if "batch" in names and CHECKOUT == ROOT:
         batch(folder)

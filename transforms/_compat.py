@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, ComponentIdMap
 from apache_beam.runners.direct.test_stream_impl import _TestStream
 from apache_beam.runners.direct.transform_evaluator import TransformEvaluatorRegistry, _TestStreamEvaluator
+from apache_beam.runners.direct.watermark_manager import _TransformWatermarks
 from apache_beam.testing.test_stream import TestStream
 
 
@@ -70,12 +71,26 @@ class _ScriptEvaluator(_TestStreamEvaluator):
             self.event_stream = iter(self.test_stream._events)
 
 
+_extract_timers = _TransformWatermarks.extract_transform_timers
+
+
+def _extract_set_timers(watermarks: Any) -> Any:
+    """After each bundle Beam asks every key for its timers, though no arm of the folder stream has one."""
+    every = watermarks._keyed_states
+    watermarks._keyed_states = {key: state for key, state in every.items() if state.timers}
+    try:
+        return _extract_timers(watermarks)
+    finally:
+        watermarks._keyed_states = every
+
+
 def live_test_stream(events: Iterator[Any]) -> Any:
     """No other unbounded source carries a stateful graph on the DirectRunner, and this one wants a list.
 
     Its public alternative, an endpoint, would open a port and ends after 30 quiet seconds.
     """
     TransformEvaluatorRegistry._test_evaluators_overrides[_TestStream] = _ScriptEvaluator
+    _TransformWatermarks.extract_transform_timers = _extract_set_timers
     stream = TestStream(output_tags=[None])
     stream._events = _Script(events)
     return stream

@@ -13,10 +13,10 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
 from linucb.data import packing
-from linucb.data.arrays import Ints, groups, texts
+from linucb.data.arrays import Bools, Ints, groups, texts
 from linucb.data.events import Events, hash_ids
 from linucb.data.limits import MAX_ARMS
-from linucb.data.times import Duration, as_duration, now
+from linucb.data.times import SECOND, Duration, as_duration, now
 from linucb.features.settings import Settings
 from linucb.model.admission import Admission, arms_in_memory
 from transforms._compat import LeanDoFn, lean_flat_map
@@ -25,8 +25,10 @@ from transforms.join import JoinedEvents
 from transforms.model_state import NO_MODEL, InitialModel
 from transforms.reporting import report, reporting
 
-_GATHERED_BYTES = 2**25
+_GATHERED_BYTES = 2**26
 _HOLD_PER_ARM = 10_000  # microseconds; about three times what a visit to an arm takes on Flink
+_BUSY, _BUSY_PER_FEATURE = 200, 4  # an arm's events in one block that are worth a visit of their own
+_ADMITTED_FOR = 60 * SECOND
 
 
 class GatherEvents(Stage):
@@ -34,7 +36,8 @@ class GatherEvents(Stage):
 
     Among many arms a block has only a few events for each, and each visit to an arm costs its whole state.
     So a stream that lags holds them longer, by at most its lag, or the visits would keep it from catching up.
-    The arms are dealt to `shards` by hash, and each shard takes its share of the limit.
+    The arms are dealt to `shards` by hash, and each shard takes its share of the limit. The events of a busy
+    arm are not held, which saves them two trips between the runner and a worker.
     """
 
     def __init__(
@@ -47,11 +50,14 @@ class GatherEvents(Stage):
     ) -> None:
         super().__init__()
         self._shards, self._gather = shards, _Gather(settings, as_duration(interval), shards, initial)
+        self._route = _Route(settings, initial if interval else None)
 
     def expand(self, events: PCollection) -> JoinedEvents:
-        by_shard = keyed(events | "Key by shard" >> lean_flat_map(_by_shard, self._shards), int)
+        routed = events | "Route" >> reporting(beam.ParDo(self._route), Events, busy=Events)
+        by_shard = keyed(routed.main | "Key by shard" >> lean_flat_map(_by_shard, self._shards), int)
         gathered = by_shard | "Gather" >> reporting(beam.ParDo(self._gather), Events)
-        return JoinedEvents(gathered.main, gathered.rejected, gathered.tally)
+        every = (gathered.main, routed.busy) | "With busy" >> beam.Flatten()
+        return JoinedEvents(every, gathered.rejected, gathered.tally)
 
 
 def _shards_of(arms: Any, shards: int) -> Ints:
@@ -61,6 +67,38 @@ def _shards_of(arms: Any, shards: int) -> Ints:
 def _by_shard(events: Any, shards: int) -> Iterator[Any]:
     for shard, rows in groups(_shards_of(events.names, shards)[events.codes]):
         yield shard, events if len(rows) == len(events) else events.take(rows)
+
+
+class _Route(LeanDoFn):
+    """An arm goes past its shard only if it has lately been sent there, and the model is far from full."""
+
+    def __init__(self, settings: Settings, initial: InitialModel | None) -> None:
+        self._initial = None if settings.shared_only else initial
+        self._dimension = settings.encoder.dimension
+        self._since, self._sent = 0, set[str]()
+
+    def process(self, events: Any) -> Iterator[Any]:
+        if (passing := self._passing(events)[events.codes]).any():
+            yield beam.pvalue.TaggedOutput("busy", events if passing.all() else events.take(passing))
+            events = events.take(~passing)
+        if len(events):
+            yield events
+
+    def _passing(self, events: Events) -> Bools:
+        """For each of the block's names."""
+        counts = np.bincount(events.codes, minlength=len(events.names))
+        passing = np.zeros(len(counts), bool)
+        busy = np.flatnonzero(counts >= max(_BUSY, _BUSY_PER_FEATURE * self._dimension))
+        if len(busy) and self._initial and self._initial.arms_published() < _room(self._dimension, 1) // 2:
+            if now() - self._since > _ADMITTED_FOR:
+                self._since, self._sent = now(), set()
+            passing[busy] = [events.names[code] in self._sent for code in busy]
+            self._sent.update(events.names[code] for code in busy)
+        return passing
+
+
+def _room(dimension: int, shards: int) -> int:
+    return min(MAX_ARMS // shards, arms_in_memory(dimension))
 
 
 class _Held(NamedTuple):
@@ -157,7 +195,7 @@ class _Gather(LeanDoFn):
             return
         stored = arms.read()
         known = Admission(**packing.unpack(stored)) if stored else self._initial_arms(shard)
-        room = min(MAX_ARMS // self._shards, arms_in_memory(self._dimension))
+        room = _room(self._dimension, self._shards)
         before = len(known.arms), len(known.singles)
         events, rejected = known.admit(Events.concat(parts), room, self._ttl)
         if self._ttl or rejected or (len(known.arms), len(known.singles)) != before or not stored:

@@ -25,6 +25,7 @@ from linucb.model.snapshot import Snapshot
 from transforms._compat import LeanDoFn, lean_flat_map
 from transforms.base import PCollection, Stage, is_streaming, keyed, side, use_one_blas_thread
 from transforms.model_state import NO_MODEL, InitialModel
+from transforms.per_process import OnePerProcess
 from transforms.reporting import report, reporting
 
 LEARN_MODES = ("auto", "per-event", "summed")
@@ -51,7 +52,7 @@ class LearnArms(Stage):
     `learn` is `per-event` (a Sherman-Morrison step for each event), `summed` (ledgers are made before the
     shuffle, and merged) or `auto`, which sums the `hot` arms and steps the rest. `resume` holds snapshots to
     start from. A stream may instead have an `initial` model, from which an arm is read at its first event.
-    A stream publishes a changed arm within `snapshot_interval`, where 0 means at once, and drops idle arms
+    A stream publishes a changed arm as soon as it can, but once in a `snapshot_interval`, and drops idle arms
     by the watermark if it has an interval or is to `retire` them. A shared-only model is keyed by so many
     `shards` in place of arms, and its ledgers are merged where the snapshots meet. A batch's `amendments`
     correct the rewards of events in `resume`.
@@ -190,6 +191,18 @@ class _KeyByArm(LeanDoFn):
             yield GlobalWindows.windowed_value(pair)
 
 
+class _Published(OnePerProcess):
+    """When this worker last published each arm. It is no state, since forgetting it costs one snapshot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.at: dict[str, int] = {}
+
+    def output(self, snapshot: Snapshot) -> Any:
+        self.at[snapshot.arm] = now()
+        return beam.pvalue.TaggedOutput(SNAPSHOTS, snapshot)
+
+
 class _LearnArm(LeanDoFn):
     """Holds one arm's A⁻¹, θ and ledger. Savepoints depend on the names of its state and timers."""
 
@@ -203,6 +216,7 @@ class _LearnArm(LeanDoFn):
     def __init__(self, interval: int | None, initial: InitialModel | None, retire: bool) -> None:
         self._initial, self._retires = initial or NO_MODEL, retire or bool(interval)
         self._interval = interval  # None in batch, which publishes only at the end
+        self._published = _Published()
 
     def process(
         self,
@@ -245,13 +259,13 @@ class _LearnArm(LeanDoFn):
             resumed.write(True)
         state.write(self._initial.revisions.pack(snapshot))
 
-        if self._interval == 0:
-            yield beam.pvalue.TaggedOutput(SNAPSHOTS, snapshot)
+        if self._interval is not None and now() >= self._published.at.get(arm, 0) + self._interval:
+            yield self._published.output(snapshot)
         elif not unpublished.read():
             unpublished.write(True)
             end.set(GlobalWindow().max_timestamp())
             if self._interval is not None:
-                publish.set(Timestamp(micros=now() + self._interval))
+                publish.set(Timestamp(micros=self._published.at[arm] + self._interval))
         if self._retires and settings.arm_ttl:
             retire.set(Timestamp(micros=max(snapshot.ledger.newest, timestamp.micros) + settings.arm_ttl))
 
@@ -284,10 +298,11 @@ class _LearnArm(LeanDoFn):
 
     def _publish(self, state: Any, unpublished: Any) -> Iterator[Any]:
         if unpublished.read() and (stored := state.read()):
-            yield beam.pvalue.TaggedOutput(SNAPSHOTS, self._initial.revisions.snapshot(stored))
+            yield self._published.output(self._initial.revisions.snapshot(stored))
         unpublished.clear()
 
     def _expire(self, state: Any, snapshot: Snapshot) -> Iterator[Any]:
         state.clear()
+        self._published.at.pop(snapshot.arm, None)
         yield beam.pvalue.TaggedOutput(SNAPSHOTS, replace(snapshot, expired=True))
         yield from report({"retired": 1})

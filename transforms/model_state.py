@@ -54,12 +54,17 @@ class InitialModel(OnePerProcess):
 
     def with_latest_prior(self, settings: Settings) -> Settings:
         """A graph has no cycle, so the prior that the model's writer learns comes back through its file."""
-        stored = self.store.followed() if self.store and settings.prior else None
+        header = self.store.followed() if self.store and settings.prior else None
+        stored = header.settings if header else None
         if not (stored and stored.prior and settings.prior) or stored.prior.events <= settings.prior.events:
             return settings
         if self._latest is None or self._latest.prior != stored.prior:
             self._latest = replace(settings, prior=stored.prior)
         return self._latest
+
+    def arms_published(self) -> int:
+        header = self.store.followed() if self.store else None
+        return header.facts["arms"] if header else 0
 
     def arms(self) -> list[Snapshot]:
         return [self._revised(snapshot) for snapshot in self.model.arms.values()] if self.model else []

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +30,8 @@ from transforms.base import PCollection, Stage, is_streaming, keyed, once, side,
 from transforms.model_state import NO_MODEL, InitialModel, ModelState
 from transforms.reporting import METRICS_NAMESPACE
 
+_REST = 9  # after a stream's write, times the processor time that it took
+
 
 class WriteModel(Stage):
     """Write `Snapshot`s as the model file, atomically. Gives one `Tally` of the model, in batch.
@@ -35,7 +39,8 @@ class WriteModel(Stage):
     A batch writes once, when the collection `after` is complete, and fails if the file has changed since
     its digest was `expected` (by default, since this transform was made). It stores the one text in
     `carried`, and with `keep` or `keep_replaced` keeps the file that it replaces. A stream writes within
-    `interval` of a change, starts from the model `initial`, and keeps `keep` hourly copies. If it is
+    `interval` of a change, but spends at most a tenth of its time, and `bytes_a_second`, on that. It starts
+    from the model `initial`, and keeps `keep` hourly copies. If it is
     `restored` and the runner turns out to have no state for it, it fails and leaves the file alone. A
     stream's hybrid model takes in the items of its `catalogue`. A batch's `ranges` are given, and a stream's
     come among the snapshots, as the reports of `GuardEvents`.
@@ -50,6 +55,7 @@ class WriteModel(Stage):
         after: PCollection | None = None,
         expected: str | None = None,
         interval: Duration = "5s",
+        bytes_a_second: float = math.inf,
         keep: int = 0,
         initial: InitialModel = NO_MODEL,
         restored: bool = False,
@@ -68,7 +74,7 @@ class WriteModel(Stage):
         self._expected = expected
         self._keep = keep if keep or keep_replaced else None
         self._refresh = _RefreshModel(
-            self._store, settings, as_duration(interval), keep, initial, restored, catalogue
+            self._store, settings, as_duration(interval), bytes_a_second, keep, initial, restored, catalogue
         )
 
     def expand(self, snapshots: PCollection) -> PCollection:
@@ -126,10 +132,12 @@ class _RefreshModel(beam.DoFn):
     store: ModelStore
     settings: Settings
     interval: int
+    bytes_a_second: float
     keep: int
     initial: InitialModel
     restored: bool
     catalogue: CatalogueFile | None
+    rests_until: int = 0
 
     SNAPSHOTS = BagStateSpec("snapshots", BytesCoder())
     STAMP = ReadModifyWriteStateSpec("stamp", StrUtf8Coder())
@@ -158,7 +166,7 @@ class _RefreshModel(beam.DoFn):
         else:
             ModelState(snapshots, stamp, self.settings, self.initial).add([news])
         if not unwritten.read():
-            write.set(Timestamp(micros=now() + self.interval))
+            write.set(Timestamp(micros=max(now() + self.interval, self.rests_until)))
             end.set(GlobalWindow().max_timestamp())
         unwritten.write(True)  # also if it was, so that the bundle's next read need not ask the runner
 
@@ -192,7 +200,7 @@ class _RefreshModel(beam.DoFn):
 
     def _write(self, snapshots: Any, stamp: Any, unwritten: Any, report: Any) -> None:
         if unwritten.read():
-            inputs = first.inputs if (first := self.initial.model) else ()
+            started, inputs = time.thread_time(), first.inputs if (first := self.initial.model) else ()
             model = ModelState(snapshots, stamp, self.settings, self.initial).model()
             told = json.loads(report.read() or "{}")
             ranges = Ranges.from_json(told.get("ranges", {}))
@@ -205,9 +213,12 @@ class _RefreshModel(beam.DoFn):
             model = with_learned_prior(model.under(self.initial.with_latest_prior(model.settings)))
             if self.initial.store:
                 retired = self.store.retired(self.settings.retired, fresh=True)
-                model = model.under(replace(model.settings, retired=retired))
+                if retired != model.settings.retired:
+                    model = model.under(replace(model.settings, retired=retired))
             self.store.save_bytes(data := model_file.to_bytes(model))
             self.store.history.keep_hourly(data, self.keep)
             unwritten.clear()
+            rest = max(_REST * (time.thread_time() - started), len(data) / self.bytes_a_second)
+            self.rests_until = now() + int(rest * SECOND)
             Metrics.gauge(METRICS_NAMESPACE, "model_events").set(model.events)
             Metrics.gauge(METRICS_NAMESPACE, "model_written_at").set(now() // SECOND)

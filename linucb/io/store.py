@@ -13,7 +13,6 @@ from typing import Any
 
 from linucb import model_file
 from linucb.errors import LinUCBError, UsageError
-from linucb.features.settings import Settings
 from linucb.io import atomic, listing, storage
 from linucb.io.storage import Watch, digest_of
 from linucb.model.model import Model
@@ -39,7 +38,7 @@ class ModelStore:
         self.missing = False  # whether that was for want of a file
         self._watch = Watch(self.path, interval)
         self._known = ""  # the digest of what was last loaded or saved
-        self._followed: Settings | None = None
+        self._followed: model_file.Header | None = None
         self._header_watch = Watch(self.path, 0 if storage.is_local(self.path) else _HEADER_SECONDS)
 
     def exists(self) -> bool:
@@ -123,16 +122,16 @@ class ModelStore:
         storage.replace(self.path, data, expected)
         self._known = digest_of(data)
 
-    def followed(self, *, fresh: bool = False) -> Settings | None:
-        """The file's settings, cheaply enough for each request. None until they have been read."""
+    def followed(self, *, fresh: bool = False) -> model_file.Header | None:
+        """The file's header, cheaply enough for each request. None until it has been read."""
         with suppress(LinUCBError):
             if fresh or (self._header_watch.due() and self._header_watch.changed()):
-                self._followed = self.header().settings
+                self._followed = self.header()
         return self._followed
 
     def retired(self, default: tuple[str, ...] = (), *, fresh: bool = False) -> tuple[str, ...]:
-        settings = self.followed(fresh=fresh)
-        return settings.retired if settings else default
+        header = self.followed(fresh=fresh)
+        return header.settings.retired if header else default
 
     def set_retired(self, change: Callable[[set[str]], Iterable[str]]) -> tuple[str, ...]:
         """Change the file's retired arms and nothing else in it, though a stream may be writing it."""

@@ -89,6 +89,8 @@ class Model:
     def under(self, settings: Settings) -> "Model":
         """The same events under other settings. A feature that is new was 0 in them all."""
         old, carried = self.settings, self.carried
+        if settings is old:
+            return self
         if carried and old.encoder != settings.encoder:
             carried = Carried.from_text(carried).under(old.encoder, settings.encoder).to_text()
         arms = (arm.under(old, settings) for arm in self.arms.values())

@@ -1,6 +1,7 @@
 """One arm's learned state, as the job keeps and sends it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -72,6 +73,11 @@ class Snapshot:
         return replace(self.from_ledger(self.arm, ledger, new, early), expired=self.expired)
 
     def to_bytes(self) -> bytes:
+        return self._bytes
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        """A stream stores each snapshot in several places."""
         fields = {"arm": self.arm, "retired": self.expired, "totals": self.ledger.totals()}
         optional = {
             "prior": self.prior and self.prior.to_json(),
@@ -87,7 +93,7 @@ class Snapshot:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         fields = packing.unpack(data)
-        return cls(
+        snapshot = cls(
             fields["arm"],
             unpack_triangle(fields["a_inv"], symmetric=True),
             fields["theta"].copy(),
@@ -96,3 +102,5 @@ class Snapshot:
             Prior.from_json(fields["prior"]) if "prior" in fields else None,
             Events.from_text(fields["early"]) if "early" in fields else None,
         )
+        snapshot.__dict__["_bytes"] = data
+        return snapshot

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import watchfiles
 
+from linucb.data.events import Events
 from linucb.data.tally import Rejected, Tally, check_ids_match
 from linucb.data.times import END_OF_TIME, NO_TIME, now
 from linucb.features.terms.automatic import FINAL_SAMPLE
@@ -26,7 +27,8 @@ from linucb.stream.publisher import Publisher
 
 # These bound the memory, and how long a request waits behind a backlog.
 _BATCH_RECORDS, _BATCH_JOINS, _BATCH_FILES = 40_000, 100_000, 200
-_RECORDS_PER_ARM = 32  # with many arms a micro-batch grows, or each visit to an arm would bring too few
+# With many arms a micro-batch grows, or each visit to an arm would bring too few events for its cost.
+_LEAST_PER_ARM, _RECORDS_PER_ARM, _BATCH_NUMBERS = 32, 200, 2**25
 _IDLE_SECONDS = 0.02
 _RESCAN_SHARE = 0.005  # of the time goes to listing the folders, for changes that the system does not report
 # With fewer, a stream may only have begun among rewards whose decisions it never saw.
@@ -98,7 +100,7 @@ class Loop:
         self._asking = [inbox for inbox in self.inboxes if inbox.role == REQUESTS]
         self._learning = [inbox for inbox in self.inboxes if inbox.role != REQUESTS]
         self._totals, self._tally = Counter[str](self.checkpoint.fact("counts", {})), Tally()
-        self._rescan_at = 0.0
+        self._rescan_at, self._most_arms = 0.0, 0  # in one block, since the model may not have them yet
         self.results: list[Any] = []
         self.watermark: int = self.checkpoint.fact("clock", NO_TIME)
         self.paused = False  # whether it ended to let a command change the model, or for a new encoding
@@ -165,11 +167,33 @@ class Loop:
     def _next(self) -> MicroBatch:
         tick = self._move_watermark(self.rules) if self.rules else None
         sorting = self.rules and any(inbox.unexamined for inbox in self._learning)
-        parts = [] if sorting else _take(self._learning, _RECORDS_PER_ARM * len(self.publisher.arms))
+        parts = [] if sorting else self._take(self._learning)
         # A model without arms could answer nothing, so a backlog gets to give it some first.
         if self._asking and (self.publisher.arms or not (parts or sorting or tick is not None)):
-            parts += _take(self._asking)
+            parts += self._take(self._asking)
         return MicroBatch(parts, self.publisher.expired(), tick)
+
+    def _take(self, inboxes: list[Inbox]) -> list[tuple[str, Parsed]]:
+        """A micro-batch's worth, earliest first. Small files share one."""
+        taken: list[tuple[str, Parsed]] = []
+        count, for_arms = 0, inboxes is self._learning and not self.rules
+        for _ in range(_BATCH_FILES):
+            inbox = min(inboxes, key=Inbox.earliest_unread)
+            wanted = max(_BATCH_RECORDS, self._worth_a_visit() * for_arms)
+            if count >= wanted or inbox.earliest_unread() == END_OF_TIME:
+                break
+            for part in inbox.take():
+                taken.append((inbox.role, part))
+                count += part.counts[f"{inbox.reader.kind.prefix}read"]
+                if isinstance(part.block, Events) and not self.publisher.settings.shared_only:
+                    self._most_arms = max(self._most_arms, len(part.block.names))
+        return taken
+
+    def _worth_a_visit(self) -> int:
+        """How many events to bring to the arms at once, if a backlog has them."""
+        arms = max(len(self.publisher.arms), self._most_arms)
+        room = _BATCH_NUMBERS // (self.publisher.settings.encoder.dimension + 4)
+        return max(_LEAST_PER_ARM * arms, min(_RECORDS_PER_ARM * arms, room))
 
     def _move_watermark(self, rules: JoinRules) -> int | None:
         """Move it as far as is safe, and give it if joins are then due."""
@@ -185,8 +209,11 @@ class Loop:
         deadline = joins.deadline_after(NO_TIME)
         if deadline is None or deadline > self.watermark:
             return None
-        closing = max(_BATCH_JOINS, _RECORDS_PER_ARM * len(self.publisher.arms))
-        return min(self.watermark, joins.deadline_of(closing / max(1, self._open_joins())))
+        closing = max(_BATCH_JOINS, self._worth_a_visit())
+        enough = joins.deadline_of(closing / max(1, self._open_joins()))
+        if enough > self.watermark and sum(inbox.backlog for inbox in self._learning) > 2 * _BATCH_RECORDS:
+            return None  # the backlog will soon make more of them due
+        return min(self.watermark, enough)
 
     def _commit(self) -> None:
         made: dict[type, list[Any]] = defaultdict(list)
@@ -207,16 +234,3 @@ class Loop:
         self.checkpoint.commit()
         self.outbox.publish()
         self._tally = Tally.merged([self._tally, news])
-
-
-def _take(inboxes: list[Inbox], wanted: int = 0) -> list[tuple[str, Parsed]]:
-    """A micro-batch's worth, earliest first. Small files share one."""
-    taken: list[tuple[str, Parsed]] = []
-    wanted = max(wanted, _BATCH_RECORDS)
-    for _ in range(_BATCH_FILES):
-        if wanted <= 0 or (inbox := min(inboxes, key=Inbox.earliest_unread)).earliest_unread() == END_OF_TIME:
-            break
-        for part in inbox.take():
-            taken.append((inbox.role, part))
-            wanted -= part.counts[f"{inbox.reader.kind.prefix}read"]
-    return taken

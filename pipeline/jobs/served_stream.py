@@ -161,7 +161,7 @@ class _Lift:
             design = repr((control.baseline, control.by, options.policy.seed))
             grace = as_duration(options.grace) / SECOND
             stored = ModelStore(options.model).followed(fresh=True)
-            weights = options.reading.reward_weights or (stored.rewards if stored else {}).get(
+            weights = options.reading.reward_weights or (stored.settings.rewards if stored else {}).get(
                 "reward_weights"
             )
             self._experiment = Experiment(data, data / STATE / "lift", design, options.join, grace, weights)

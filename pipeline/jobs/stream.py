@@ -1,10 +1,12 @@
 """The graph of `linucb stream`. Its ends are folders or brokers."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple, Protocol
 
 import apache_beam as beam
 
+from linucb.data.times import as_duration
 from linucb.features.settings import Settings
 from linucb.io.catalogue import CatalogueFile, open_catalogue
 from linucb.io.reader import EVENTS, REQUESTS, REWARDS, Reader, stream_readers
@@ -68,12 +70,17 @@ def learn_and_answer(
         expired = expired | "Expired arms" >> lean_flat_map(_only_snapshots)
     stated = Gauge(settings.encoder).stated(options.reward_range, options.feature_range)
     stages.append(guarded := events | "GuardEvents" >> GuardEvents(settings, stated, initial, store))
-    gather = GatherEvents(
-        settings, interval=0 if store else options.snapshot_interval, shards=join_shards, initial=initial
-    )
+    interval = timedelta(microseconds=0 if store else as_duration(options.snapshot_interval))
+    gather = GatherEvents(settings, interval=interval, shards=join_shards, initial=initial)
     stages.append(gathered := guarded.events | "GatherEvents" >> gather)
     learner = LearnArms(
-        settings, resume=expired, initial=initial, learn=options.learn, retire=not store, shards=join_shards
+        settings,
+        resume=expired,
+        initial=initial,
+        learn=options.learn,
+        snapshot_interval=0.9 * interval,  # so that what was gathered for an interval does not wait again
+        retire=not store,
+        shards=join_shards,
     )
     learned = gathered.events | "LearnArms" >> learner
     if options.requests:

@@ -18,11 +18,21 @@ from google.protobuf import json_format, text_format
 
 _CACHE_OPTION, _CACHE_MEGABYTES = "beam:option:max_cache_memory_usage_mb:v1", 256
 _ENTRY_BYTES = 500  # for a cached state's key, and what holds it
+_LARGEST_CACHED = 2**23
+_put = statecache.StateCache.put
 
 
 def weight(state: Any) -> int:
     """In place of Beam's, which walks every loaded module. Our state is bytes and flags, so it is flat."""
     return _ENTRY_BYTES + sum(map(sys.getsizeof, getattr(state, "head", state)))
+
+
+def put_if_small(cache: Any, key: Any, state: Any) -> None:
+    """In place of Beam's `put`, by which a few bags of events, each read once, would push out every arm."""
+    if weight(state) <= _LARGEST_CACHED:
+        _put(cache, key, state)
+    else:
+        cache.invalidate(key)
 
 
 def commit_together(context: Any) -> None:
@@ -57,7 +67,7 @@ def main() -> None:
     # With a cache, a state that this worker has written is not fetched again by a call that waits.
     options = json_format.MessageToDict(info.pipeline_options)
     options[_CACHE_OPTION] = int(options.get(_CACHE_OPTION) or 0) or _CACHE_MEGABYTES
-    statecache.get_deep_size = weight
+    statecache.get_deep_size, statecache.StateCache.put = weight, put_if_small
     os.environ.update(
         WORKER_ID=args.id,
         PIPELINE_OPTIONS=json.dumps(options),

@@ -1,6 +1,7 @@
 """The timers that a stream has on Flink and Dataflow, with time moved by `TestStream`."""
 
 import json
+from collections import Counter
 from functools import partial
 from unittest.mock import Mock, call
 
@@ -16,7 +17,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from linucb import Events, Snapshot
 from linucb.data.arrays import texts
-from linucb.data.times import SECOND
+from linucb.data.times import SECOND, now
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Settings
 from linucb.io.store import ModelStore
@@ -25,8 +26,9 @@ from linucb.model.learner import learner_of
 from linucb.model.model import Model
 from tests.support import assert_is_ridge, read_jsonl
 from transforms import JoinRewards, LearnArms, WriteModel
-from transforms.gather import GatherEvents, _Gather
+from transforms.gather import GatherEvents, _Gather, _Route
 from transforms.model_state import InitialModel
+from transforms.write_model import _RefreshModel
 
 SETTINGS = Settings(Encoder.of(context=1))
 # The timers are set by the real clock, and TestStream's starts in 1970.
@@ -111,13 +113,13 @@ def published(snapshot):
     return snapshot.arm, snapshot.count, snapshot.expired
 
 
-def test_an_arm_is_published_once_an_interval_and_at_the_end():
-    script = TestStream().add_elements([event("1", 0)]).add_elements([event("2", 1)])
-    script.advance_processing_time(AGES).advance_watermark_to(2).add_elements([event("3", 2, "b")])
+def test_an_arm_is_published_at_once_then_once_an_interval_and_at_the_end():
+    script = TestStream().add_elements([event("1", 0)]).add_elements([event("2", 1), event("3", 1)])
+    script.advance_processing_time(AGES).advance_watermark_to(2).add_elements([event("4", 2), event("5", 2)])
     with streaming() as pipeline:
         events = pipeline | script.advance_watermark_to_infinity()
-        snapshots = (events | LearnArms(SETTINGS, snapshot_interval="5s")).snapshots
-        assert_that(snapshots | beam.Map(published), equal_to([("a", 2, False), ("b", 1, False)]))
+        snapshots = (events | LearnArms(SETTINGS, snapshot_interval="1h")).snapshots
+        assert_that(snapshots | beam.Map(published), equal_to([("a", count, False) for count in (1, 3, 5)]))
 
 
 def test_an_idle_arm_leaves_the_state_and_comes_back_afresh():
@@ -126,9 +128,9 @@ def test_an_idle_arm_leaves_the_state_and_comes_back_afresh():
     until(script, 102).add_elements([event("3", 102)])
     with streaming() as pipeline:
         events = pipeline | until(script, 103).advance_watermark_to_infinity()
-        snapshots = (events | LearnArms(settings, snapshot_interval="5s")).snapshots
+        snapshots = (events | LearnArms(settings, snapshot_interval="1h")).snapshots
         kept = snapshots | beam.Map(published) | beam.Filter(lambda found: found != ("a", 1, True))
-        assert_that(kept, equal_to([("a", 2, False), ("a", 2, True), ("a", 1, False)]))
+        assert_that(kept, equal_to([("a", 1, False), ("a", 2, False), ("a", 2, True), ("a", 1, False)]))
 
 
 def test_a_stream_goes_on_from_its_first_model_and_keeps_the_arms_that_it_never_meets(tmp_path):
@@ -186,3 +188,37 @@ def test_only_a_stream_that_lags_holds_many_arms_longer(monkeypatch, arms, lag, 
             assert not list(gather.process((0, block), Timestamp(second - lag), *states, timer, Mock()))
     seconds, counts = zip(*found, strict=True)
     assert (list(seconds), sum(counts)) == (releases, 30 * arms)
+
+
+def routes(route, arms):
+    """How many events of a block go past the shards, and how many to them."""
+    outputs = list(route.process(Events.of(arms, np.ones((len(arms), 1)), np.zeros(len(arms)))))
+    passing = [output.value for output in outputs if isinstance(output, beam.pvalue.TaggedOutput)]
+    held = [output for output in outputs if isinstance(output, Events)]
+    return tuple(Counter(arm for block in blocks for arm in block.arms) for blocks in (passing, held))
+
+
+def test_a_busy_arm_goes_past_the_gathering_while_its_shard_knows_it_and_the_model_has_room(
+    tmp_path, monkeypatch
+):
+    route, arms = _Route(SETTINGS, InitialModel(path=str(tmp_path / "m.avro"))), ["busy"] * 300 + ["rare"]
+    all_held, passed = ({}, Counter(arms)), ({"busy": 300}, {"rare": 1})
+    assert [routes(route, arms) for _ in range(3)] == [all_held, passed, passed]
+    monkeypatch.setattr("transforms.gather.now", partial(int, now() + 61 * SECOND))
+    assert [routes(route, arms) for _ in range(2)] == [all_held, passed]
+    monkeypatch.setattr("transforms.gather.MAX_ARMS", 4)
+    ModelStore(tmp_path / "m.avro").save(Model(SETTINGS, [Snapshot.unseen(arm, SETTINGS) for arm in "ab"]))
+    assert routes(route, arms) == all_held
+
+
+def test_a_model_is_written_again_only_when_its_bytes_are_paid_for(tmp_path, monkeypatch):
+    monkeypatch.setattr("transforms.write_model.now", partial(int, 0))
+    monkeypatch.setattr("time.thread_time", partial(float, 0))
+    store, timer = ModelStore(tmp_path / "m.avro"), Mock()
+    refresh = _RefreshModel(store, SETTINGS, 5 * SECOND, 2.0, 0, InitialModel(), False, None)
+    specs = refresh.SNAPSHOTS, refresh.STAMP, refresh.UNWRITTEN, refresh.REPORT
+    states = [DirectRuntimeState.for_spec(spec, None, list) for spec in specs]
+    refresh.process((0, Snapshot.unseen("a", SETTINGS)), *states, timer, Mock())
+    refresh.at_interval(*states, timer)
+    refresh.process((0, Snapshot.unseen("b", SETTINGS)), *states, timer, Mock())
+    assert timer.set.call_args_list == [call(Timestamp(5)), call(Timestamp(len(store.read_bytes()) / 2))]

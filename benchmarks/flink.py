@@ -198,7 +198,12 @@ def stream(folder, load):
     rates, *used = zip(*runs, strict=True)
     row(load.title, f"{load.count:,}", spread(rates), *(f"{median(seconds):.1f}" for seconds in used))
     if waits:
-        row("an answer when idle, median", len(waits), f"{median(waits) * 1000:.0f} ms", *[""] * len(PROCESSES))
+        row(
+            "an answer when idle, median",
+            len(waits),
+            f"{median(waits) * 1000:.0f} ms",
+            *[""] * len(PROCESSES),
+        )
     for topic in topics:
         topic.delete()
 

@@ -1,5 +1,6 @@
 """Every use of a private Beam API, each with its reason. Beam's minor version is pinned for their sake."""
 
+import inspect
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -12,6 +13,8 @@ from apache_beam.runners.direct.test_stream_impl import _TestStream
 from apache_beam.runners.direct.transform_evaluator import TransformEvaluatorRegistry, _TestStreamEvaluator
 from apache_beam.runners.direct.watermark_manager import _TransformWatermarks
 from apache_beam.testing.test_stream import TestStream
+from apache_beam.transforms import core
+from apache_beam.typehints.decorators import get_signature
 
 
 class _IdsByLabel(ComponentIdMap):
@@ -84,6 +87,18 @@ def _extract_set_timers(watermarks: Any) -> Any:
         watermarks._keyed_states = every
 
 
+_signatures: dict[Any, Any] = {}
+
+
+def _signature(function: Any) -> Any:
+    """For each bundle Beam inspects every method of a DoFn anew, several times over."""
+    if not inspect.ismethod(function):
+        return get_signature(function)
+    if function.__func__ not in _signatures:
+        _signatures[function.__func__] = get_signature(function)
+    return _signatures[function.__func__]
+
+
 def live_test_stream(events: Iterator[Any]) -> Any:
     """No other unbounded source carries a stateful graph on the DirectRunner, and this one wants a list.
 
@@ -91,6 +106,7 @@ def live_test_stream(events: Iterator[Any]) -> Any:
     """
     TransformEvaluatorRegistry._test_evaluators_overrides[_TestStream] = _ScriptEvaluator
     _TransformWatermarks.extract_transform_timers = _extract_set_timers
+    core.get_signature = _signature
     stream = TestStream(output_tags=[None])
     stream._events = _Script(events)
     return stream

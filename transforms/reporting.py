@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import apache_beam as beam
@@ -18,6 +19,7 @@ _ALARM_SAMPLE, _ALARM_SHARE, _ALARM_LOG_SECONDS = 100, 0.9, 60
 
 # Told of each tally that a worker in this process makes. Runners report metrics only at the end.
 listeners: list[Callable[[Tally], None]] = []
+_counter = cache(partial(Metrics.counter, METRICS_NAMESPACE))
 
 
 def reporting(transform: Any, main: Any = Any, **more: Any) -> Any:
@@ -31,7 +33,7 @@ def report(counts: Mapping[str, int], rejected: Iterable[Rejected] = ()) -> Iter
     tally = Tally.of(counts, records := list(rejected))
     yield from (beam.pvalue.TaggedOutput(REJECTED, record) for record in records)
     for name, count in tally.counts.items():
-        Metrics.counter(METRICS_NAMESPACE, name).inc(count)
+        _counter(name).inc(count)
     for listener in listeners:
         listener(tally)
     if tally.counts:

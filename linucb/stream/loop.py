@@ -176,10 +176,11 @@ class Loop:
     def _take(self, inboxes: list[Inbox]) -> list[tuple[str, Parsed]]:
         """A micro-batch's worth, earliest first. Small files share one."""
         taken: list[tuple[str, Parsed]] = []
-        count, for_arms = 0, inboxes is self._learning and not self.rules
+        # The events of a join reach the arms only when it closes, so it reads less at a time.
+        count, share = 0, 0 if inboxes is self._asking else 0.2 if self.rules else 1
         for _ in range(_BATCH_FILES):
             inbox = min(inboxes, key=Inbox.earliest_unread)
-            wanted = max(_BATCH_RECORDS, self._worth_a_visit() * for_arms)
+            wanted = max(_BATCH_RECORDS, self._worth_a_visit() * share)
             if count >= wanted or inbox.earliest_unread() == END_OF_TIME:
                 break
             for part in inbox.take():

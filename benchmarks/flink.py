@@ -98,7 +98,7 @@ def cpu_seconds():
 def timed(job, progress, count, smooth):
     """The rate, and each kind of process's CPU seconds for a million messages.
 
-    Where progress is `smooth` they are of the backlog's middle, and otherwise from the job's start to its end.
+    Where progress is `smooth` they are of the backlog's middle, and otherwise of the whole job.
     """
     shares, marks = TIMED if smooth else (0, 1), []
 

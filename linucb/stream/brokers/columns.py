@@ -1,13 +1,12 @@
 """Many Avro messages decoded in one call, where that is sure to give what each would give by itself."""
 
-import io
 import secrets
 from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
-from linucb.io.formats.avro import _MARKER, _header, _is_enum, _is_plain, _long
+from linucb.io.formats.avro import _frame, _is_enum, _is_plain, _long
 
 _FAULTS = (Exception, pl.exceptions.PanicException)  # damaged bytes lead a decoder to raise nearly anything
 
@@ -56,12 +55,9 @@ def _spelled_out(types: dict[str, Any], nulls: list[str]) -> Iterator[dict[str, 
 
 def _as_one_file(schema: Any, bodies: list[bytes]) -> pl.DataFrame | None:
     mark = secrets.randbits(62)
-    header = _header(schema | {"fields": [*schema["fields"], {"name": f"end{mark}", "type": "long"}]})
-    data = _long(mark).join([*bodies, b""])
+    marked = schema | {"fields": [*schema["fields"], {"name": f"end{mark}", "type": "long"}]}
     try:
-        frame = pl.read_avro(
-            io.BytesIO(b"".join([header, _long(len(bodies)), _long(len(data)), data, _MARKER]))
-        )
+        frame = _frame(marked, len(bodies), _long(mark).join([*bodies, b""]))
     except _FAULTS:
         return None
     return frame if (frame[f"end{mark}"] == mark).sum() == len(bodies) else None

@@ -119,7 +119,7 @@ class Avro:
 
     def at_once(self, pack: Pack) -> Table | None:
         size = len(self._header)
-        if not all(pack.values) or len({value[:size] for value in pack.values}) > 1:
+        if not all(pack.values) or (size and len({value[:size] for value in pack.values}) > 1):
             return None
         try:
             written, _ = self._writers_schema(pack.values[0])
@@ -129,7 +129,7 @@ class Avro:
         types = {field["name"]: field["type"] for field in written["fields"]}
         if written["name"] != self._given["name"] or not self._types.items() <= types.items():
             return None
-        frame = columns.of_avro(written, [value[size:] for value in pack.values])
+        frame = columns.of_avro(written, [value[size:] for value in pack.values] if size else pack.values)
         if frame is None:
             return None
         return Table(

@@ -12,7 +12,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
 from linucb.data.arrays import groups
 from linucb.data.events import RECORD, Events
@@ -140,7 +140,7 @@ def _unless_in(snapshot: Any, arms: Any) -> Any:
 class _KeyByArm(LeanDoFn):
     """Emits (arm, Events), or (arm, Ledger) for the `summed` arms; None stands for all.
 
-    A batch gathers blocks until each arm has enough events.
+    It gathers a bundle's blocks until each arm has enough events.
     """
 
     def __init__(self, summed: frozenset[str] | None, streaming: bool, shards: int) -> None:
@@ -149,12 +149,14 @@ class _KeyByArm(LeanDoFn):
     def start_bundle(self) -> None:
         use_one_blas_thread()
         self._blocks: list[Events] = []
-        self._waiting = 0
+        self._waiting, self._latest = 0, MIN_TIMESTAMP
         self._arms: set[str] = set()
         self._ledgers: dict[str, Ledger] = {}
 
-    def process(self, events: Any, settings: Any) -> Iterator[Any]:
+    def process(self, events: Any, settings: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
         self._settings: Settings = settings
+        if self._streaming:  # where the learner retires an arm by it
+            self._latest = max(self._latest, timestamp)
         if events.contexts.shape[1] != settings.encoder.dimension:
             raise UsageError(
                 f"these events have {events.contexts.shape[1]} features, "
@@ -166,13 +168,10 @@ class _KeyByArm(LeanDoFn):
         self._arms.update(events.names)
         arms, dimension = len(self._arms), settings.encoder.dimension
         room = max(_BUFFER_NUMBERS, arms * dimension**2) // (dimension + 4)  # or what the ledgers take anyway
-        if self._streaming or self._waiting >= min(_EVENTS_PER_ARM * max(16, arms), room):
+        if self._waiting >= min(_EVENTS_PER_ARM * max(16, arms), room):
             if not (self._streaming or self._summed is None or settings.half_life):
                 load_step()  # or the first arms of so many events would be left to the interpreter
             yield from self._split()
-        if self._streaming:
-            yield from self._ledgers.items()
-            self.start_bundle()
 
     def _split(self) -> Iterator[Any]:
         if not self._blocks:
@@ -188,7 +187,7 @@ class _KeyByArm(LeanDoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         for pair in [*self._split(), *self._ledgers.items()]:
-            yield GlobalWindows.windowed_value(pair)
+            yield GlobalWindows.windowed_value(pair, self._latest)
 
 
 class _Published(OnePerProcess):

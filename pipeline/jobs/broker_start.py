@@ -38,7 +38,6 @@ class JobStart(NamedTuple):
     has_state: bool = False  # whether the runner's restored state must hold a model
     revisions: Revisions = UNREVISED
     restored: bool = False
-    model_bytes: int = 0
     taken_over: TakenOver | None = None
 
 
@@ -106,7 +105,7 @@ def _new_job(
     storage.remove(sums_path(store.path))
     copy = _keep_first(folder, first, joining=bool(options.join))
     folder.remember(record := JobRecord(copy, *shards, skipped_until, started=started))
-    return JobStart(settings, record, model_bytes=_size(first), taken_over=TakenOver.beside(copy))
+    return JobStart(settings, record, taken_over=TakenOver.beside(copy))
 
 
 def _keep_first(folder: StartFolder, first: Model, *, joining: bool) -> str:
@@ -136,11 +135,6 @@ def _history(options: StreamOptions, resumed: Model | None) -> tuple[int | None,
         f"{format_time(resumed.newest)}; if it was trained on other data, add --learn-history"
     )
     return None, now()
-
-
-def _size(model: Model) -> int:
-    """About that of its file, which holds two triangles of float64 for each arm."""
-    return sum(8 * snapshot.ledger.triangle.size for snapshot in model.arms.values())
 
 
 def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None) -> JobStart:
@@ -173,9 +167,7 @@ def _restored_job(options: StreamOptions, store: ModelStore, resume: str | None)
     new_record, revisions = revised(record, first.settings, settings)
     if new_record != record:
         folder.remember(new_record)
-    return JobStart(
-        settings, new_record, has_state, revisions, True, _size(live), TakenOver.beside(start.file)
-    )
+    return JobStart(settings, new_record, has_state, revisions, True, TakenOver.beside(start.file))
 
 
 def _tell_changes(options: StreamOptions, store: ModelStore, old: Settings, new: Settings) -> None:

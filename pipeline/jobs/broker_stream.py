@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import nullcontext
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, GoogleCloudOptions, PipelineOptions
 from xxhash import xxh3_64_hexdigest
 
-from linucb.data.times import Duration, now
+from linucb.data.times import now
 from linucb.errors import UsageError
 from linucb.io import storage
 from linucb.io.experiment_log import cost_metrics
@@ -39,7 +38,7 @@ from transforms.streaming.pubsub import PubSub
 from transforms.streaming.read import ReadTopic, SkipHistory, SkipLearned
 from transforms.streaming.write import SendDecisions, SendRejected
 
-_STORE_SECONDS, _STORE_BYTES_A_SECOND = 300, 100_000
+_STORE_INTERVAL, _STORE_BYTES_A_SECOND = "5m", 100_000
 
 
 class Ends(NamedTuple):
@@ -106,11 +105,11 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
         scorer_shards=record.scorer_shards,
         catalogue=catalogue,
     )
-    interval, stages = _write_interval(options, start.model_bytes), [*read.values(), *done.stages]
+    pace, stages = _write_pace(options), [*read.values(), *done.stages]
     done.snapshots | "WriteModel" >> WriteModel(
         options.model,
         settings,
-        interval=interval,
+        **pace,
         keep=options.keep_models,
         initial=initial,
         restored=start.has_state,
@@ -119,7 +118,7 @@ def assemble(pipeline: Any, options: StreamOptions, broker: Any, ends: Ends, sta
     if done.sums is not None:
         tallies, costs = [stage.tally for stage in stages], cost_metrics(settings, options.reading)
         model, design = storage.absolute(options.model), _design(options)
-        done.sums | "PublishSums" >> PublishSums(tallies, model, interval, design, costs)
+        done.sums | "PublishSums" >> PublishSums(tallies, model, pace["interval"], design, costs)
     rejected = [stage.rejected for stage in stages]
     if ends.output:
         send = SendDecisions(broker, ends.output, ends.formats["output"])
@@ -195,11 +194,11 @@ def _broker(options: StreamOptions, service: Any, ends: Ends, model: str) -> kaf
     return PubSub(options.pubsub_id_attribute, unjoined=None if options.rewards else ends.sources[EVENTS])
 
 
-def _write_interval(options: StreamOptions, model_bytes: int) -> Duration:
+def _write_pace(options: StreamOptions) -> dict[str, Any]:
     """A bucket with versions or soft delete keeps, and bills, each copy that is replaced."""
     if storage.is_local(options.model) or options.snapshot_interval != StreamOptions.snapshot_interval:
-        return options.snapshot_interval
-    return timedelta(seconds=max(_STORE_SECONDS, model_bytes // _STORE_BYTES_A_SECOND))
+        return {"interval": options.snapshot_interval}
+    return {"interval": _STORE_INTERVAL, "bytes_a_second": _STORE_BYTES_A_SECOND}
 
 
 def _submit(pipeline: Any, options: StreamOptions, beam_options: PipelineOptions) -> None:

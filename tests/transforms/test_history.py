@@ -209,14 +209,14 @@ def test_a_start_folder_that_is_left_over_makes_no_jar_a_restore(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "size", "seconds"),
+    ("words", "pace"),
     [
-        ("--model=m.avro", 10**8, 5),
-        ("--model=gs://shop/m.avro", 10**4, 300),
-        ("--model=gs://shop/m.avro", 10**8, 1000),
-        ("--model=gs://shop/m.avro --snapshot-interval=2s", 10**8, 2),
+        ("--model=m.avro", (5, None)),
+        ("--model=gs://shop/m.avro", (300, 100_000)),
+        ("--model=gs://shop/m.avro --snapshot-interval=2s", (2, None)),
     ],
 )
-def test_a_model_in_a_bucket_is_written_seldom(words, size, seconds):
+def test_a_model_in_a_bucket_is_written_seldom(words, pace):
     options = typed(parse(["stream", "--events=kafka://broker:1/events", *words.split()]))
-    assert as_duration(broker_stream._write_interval(options, size)) == seconds * SECOND
+    found = broker_stream._write_pace(options)
+    assert (as_duration(found["interval"]) / SECOND, found.get("bytes_a_second")) == pace

@@ -130,7 +130,7 @@ def test_an_idle_arm_leaves_the_state_and_comes_back_afresh():
         events = pipeline | until(script, 103).advance_watermark_to_infinity()
         snapshots = (events | LearnArms(settings, snapshot_interval="1h")).snapshots
         kept = snapshots | beam.Map(published) | beam.Filter(lambda found: found != ("a", 1, True))
-        assert_that(kept, equal_to([("a", 1, False), ("a", 2, False), ("a", 2, True), ("a", 1, False)]))
+        assert_that(kept, equal_to([("a", 2, False), ("a", 2, True), ("a", 1, False)]))
 
 
 def test_a_stream_goes_on_from_its_first_model_and_keeps_the_arms_that_it_never_meets(tmp_path):

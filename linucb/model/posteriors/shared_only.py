@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from linucb.compiling import interpreted_as, loop
+from linucb.compiling import exact_loop, interpreted_as, loop
 from linucb.data.arrays import Floats, Ints
 from linucb.data.requests import ENTRY
 from linucb.features.settings import Catalogue
@@ -15,11 +15,13 @@ from linucb.model.model import Model
 from linucb.model.posteriors import arms as disjoint
 from linucb.model.posteriors.arms import FACTORED, OFFERED, UNSEEN, Arms, Lineup, row_step
 from linucb.model.posteriors.disjoint import Items, Posterior, end_to_end
+from linucb.model.step import add
 
 _ROW = UNSEEN + 1
 _REMEMBERED_ITEMS = 2**14
 _MANY_ITEMS = 64  # fewer share too little for their ceilings to be quicker than their scores
 _FEATURES = 256  # of the items, that are known at a time
+_TABLE, _FREE = 4 * _FEATURES, -2  # the size of their hash table, and what is no feature's key
 _ROUNDING = 1e-9
 
 
@@ -27,19 +29,20 @@ class _Known(NamedTuple):
     """Room for what one visitor makes of the items' features, which are numbered as they are met."""
 
     keys: Ints  # with `codes`, a hash table from a feature's key to its number
-    codes: Ints
+    codes: Any
     places: Any  # (features, visitor's entries), with `values`: z, its crossing with the visitor
     values: Floats
     means: Floats  # θᵀz
+    with_ids: Floats  # A⁻¹z, at the places of the ids
     pairs: Floats  # zᵀA⁻¹z' for two features, or NaN until it is needed
-    own: Any  # the numbers of one item's features
+    own: Any  # the numbers of the features of the item in hand
 
     @classmethod
-    def empty(cls) -> Self:
-        table, square = np.empty((2, 2 * _FEATURES), np.int64), (_FEATURES, _FEATURES)
+    def of(cls, ids: int) -> Self:
+        table, square = (np.empty(_TABLE, np.int64), np.empty(_TABLE, np.uint32)), (_FEATURES, _FEATURES)
         crossings = np.empty(square, np.uint32), np.empty(square)
-        rest = np.empty(_FEATURES), np.empty(square), np.empty(_FEATURES, np.uint32)
-        return cls(table[0], table[1], *crossings, *rest)
+        rest = np.empty(_FEATURES), np.empty((_FEATURES, ids)), np.empty(square)
+        return cls(*table, *crossings, *rest, np.empty(_FEATURES, np.uint32))
 
 
 class _Crossed(NamedTuple):
@@ -80,73 +83,90 @@ def _estimate(arms: Arms, row: int, item: Any, visitor: Any) -> tuple[float, flo
 
 
 @loop
-def _code(arms: Arms, visitor: Any, item: Any, j: int, used: int) -> int:
-    """The number of the item's feature j. A new one gets the next, after the `used` ones."""
-    known, key = arms.more.known, item[j]["key"] if j else -1
-    at = np.uint32(key & (2 * _FEATURES - 1))
-    while known.codes[at] >= 0 and known.keys[at] != key:
-        at = np.uint32((at + 1) & (2 * _FEATURES - 1))
-    if known.codes[at] < 0:
-        known.keys[at], known.codes[at], mean = key, used, 0.0
-        for i in range(len(visitor)):
-            place, sign = crossing(visitor, i, item, j, arms.more.spans)
-            known.places[used, i], known.values[used, i] = place, sign * visitor[i]["value"]
-            mean += arms.thetas[_ROW, place] * known.values[used, i]
-        known.means[used] = mean
-        for other in range(used + 1):
-            known.pairs[used, other] = known.pairs[other, used] = np.nan
-    return int(known.codes[at])
+def _meet(arms: Arms, visitor: Any, item: Any, j: int, code: int) -> None:
+    """Works out what the item's feature j gives with this visitor."""
+    known, first = arms.more.known, arms.more.spans[3, 0]
+    with_ids, mean = known.with_ids[code], 0.0
+    for place in range(len(with_ids)):
+        with_ids[place] = 0.0
+    for i in range(len(visitor)):
+        place, sign = crossing(visitor, i, item, j, arms.more.spans)
+        value = sign * visitor[i]["value"]
+        known.places[code, i], known.values[code, i] = place, value
+        mean += arms.thetas[_ROW, place] * value
+        add(with_ids, value, arms.matrices[_ROW, place][first : first + len(with_ids)])
+    known.means[code] = mean
+    for other in range(code + 1):
+        known.pairs[code, other] = known.pairs[other, code] = np.nan
 
 
-@loop
-def _along(known: _Known, code: Any, count: int, row: Floats) -> float:
-    """A feature's crossing with the visitor, times a row of A⁻¹."""
-    total = 0.0
-    for i in range(np.uint32(count)):
-        total += row[known.places[code, i]] * known.values[code, i]
-    return total
+@exact_loop
+def _pair_up(known: _Known, size: int, count: int, matrix: Floats) -> None:
+    """Works out those pairs of the item in hand that are not known yet."""
+    for last in range(size):
+        for before in range(last + 1):
+            code, other = known.own[last], known.own[before]
+            if np.isnan(known.pairs[code, other]):
+                total = 0.0
+                for i in range(count):
+                    row, part = known.places[other, i], 0.0
+                    for j in range(count):
+                        part += matrix[row, known.places[code, j]] * known.values[code, j]
+                    total += known.values[other, i] * part
+                known.pairs[code, other] = known.pairs[other, code] = total
 
 
-@loop
-def _pair(known: _Known, code: Any, other: Any, count: int, matrix: Floats) -> Any:
-    if np.isnan(known.pairs[code, other]):
-        total = 0.0
-        for i in range(count):
-            total += known.values[other, i] * _along(known, code, count, matrix[known.places[other, i]])
-        known.pairs[code, other] = known.pairs[other, code] = total
-    return known.pairs[code, other]
+@exact_loop
+def _variance(known: _Known, item: Any, among_ids: Any) -> float:
+    """All but the square of the id, and a little more for rounding. NaN if a pair is not known."""
+    variance = 0.0
+    for j in range(np.uint64(len(item))):
+        code, value = known.own[j], item[j]["value"]
+        total = known.with_ids[code, among_ids] + (0.5 + _ROUNDING) * value * known.pairs[code, code]
+        for before in range(j):
+            total += known.pairs[code, known.own[before]] * item[before]["value"]
+        variance += value * total
+    return 2 * variance
 
 
-@loop
+@exact_loop
 def _ceilings(arms: Arms, lineup: Lineup, visitor: Any, stride: int, alpha: float, out: Floats) -> bool:
     """The scores themselves, but for rounding, from what each feature and each pair of them gives.
 
     Items share most of their features, so each of those is crossed with the visitor only once.
     """
-    known, matrix, count, used = arms.more.known, arms.matrices[_ROW], len(visitor), _FEATURES
-    if arms.notes[_ROW, FACTORED] or count > _FEATURES or len(lineup.rows) < _MANY_ITEMS:
+    known, matrix, used = arms.more.known, arms.matrices[_ROW], _FEATURES
+    if arms.notes[_ROW, FACTORED] or len(visitor) > _FEATURES or len(lineup.rows) < _MANY_ITEMS:
         return False
     for k in range(len(lineup.rows)):
         item = lineup.items[lineup.item_spans[k, 0] : lineup.item_spans[k, 1]]
-        if count * len(item) > 2 * len(matrix) or len(item) > _FEATURES:
+        if len(visitor) * len(item) > 2 * len(matrix) or len(item) > _FEATURES:
             return False
         if used + len(item) > _FEATURES:
-            for at in range(len(known.codes)):
-                known.codes[at] = -1
+            for place in range(_TABLE):
+                known.keys[place] = _FREE
             used = 0
-        place = id_place(item, arms.more.spans)
-        mean, squares, across = arms.thetas[_ROW, place], matrix[place, place], 0.0
-        for j in range(len(item)):
-            code, value = np.uint32(_code(arms, visitor, item, j, used)), item[j]["value"]
-            known.own[j], used = code, max(used, np.int64(code) + 1)
-            mean += value * known.means[code]
-            if alpha:
-                total = _along(known, code, count, matrix[place])
-                for before in range(j):
-                    total += _pair(known, code, known.own[before], count, matrix) * item[before]["value"]
-                squares += value * value * _pair(known, code, code, count, matrix)
-                across += 2 * value * total
-        out[0, k] = mean + alpha * np.sqrt(abs(squares * (1 + _ROUNDING) + across))
+        own_id = np.uint32(id_place(item, arms.more.spans))
+        mean, variance = arms.thetas[_ROW, own_id], 0.0
+        for j in range(np.uint64(len(item))):
+            key = item[j]["key"] if j else -1
+            at = np.uint32(key & (_TABLE - 1))
+            while known.keys[at] != key:
+                if known.keys[at] == _FREE:
+                    _meet(arms, visitor, item, np.int64(j), used)
+                    known.keys[at], known.codes[at], used = key, used, used + 1
+                else:
+                    at = np.uint32((at + 1) & (_TABLE - 1))
+            known.own[j] = code = known.codes[at]
+            mean += item[j]["value"] * known.means[code]
+        for _ in range(2 if alpha else 0):
+            variance = matrix[own_id, own_id] + _variance(
+                known, item, np.uint32(own_id - arms.more.spans[3, 0])
+            )
+            if not np.isnan(variance):
+                break
+            _pair_up(known, len(item), len(visitor), matrix)
+        out[0, k] = mean + alpha * np.sqrt(abs(variance))
     return True
 
 
@@ -187,7 +207,7 @@ class SharedOnlyPosterior(Posterior):
         for triangle in (self.model.ledger(key).triangle for key in self.model.arms):
             totals[:] = np.square(triangle[:, :-1]).sum(axis=0), triangle[:, -1] @ triangle[:, :-1]
         context = SparseContext.of(encoder.dimension)
-        self._crossed = _Crossed(self._cross.spans, context, totals, _Known.empty())
+        self._crossed = _Crossed(self._cross.spans, context, totals, _Known.of(self._cross.spans[3, 1]))
         self.rows[SHARED] = _ROW
         return super()._start()
 

@@ -3,6 +3,7 @@
 Until then the interpreter runs the same source, so a short script never waits for a compiler.
 """
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -161,6 +162,9 @@ def _turn(dispatcher: Any) -> Iterator[None]:
         timer.start()
         held.callback(timer.cancel)
         yield
+        if gc.get_freeze_count():  # Numba's many objects join those that no collection walks through
+            gc.collect()
+            gc.freeze()
         kept = "later starts will load it" if folder else "to keep it, set NUMBA_CACHE_DIR to a folder"
         notify(f"has compiled {name} in {perf_counter() - started:.0f} s; {kept}")
 

@@ -2,9 +2,10 @@
 
 import math
 import re
+import struct
 import sys
 from array import array
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence, Set
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
@@ -172,6 +173,11 @@ def as_list(value: object, field: str) -> Sequence[Any]:
     return list(value)  # type: ignore[call-overload, no-any-return]
 
 
+@lru_cache(maxsize=64)
+def _packer(length: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{length}d").pack
+
+
 def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
     """A new array, where the value is at a glance sound numbers of that shape."""
     try:
@@ -182,7 +188,10 @@ def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
         elif type(value) not in (list, tuple) or len(value) != shape[0]:
             return None
         elif len(shape) == 1:
-            numbers = np.frombuffer(array("d", value))
+            packed = bytearray(_packer(len(value))(*value))
+            return (
+                np.frombuffer(packed) if packed[_HIGH_BYTES].translate(_MODEST_AS_ASCII).isascii() else None
+            )
         elif set(map(type, value)) != {list}:
             return plain_numbers(np.array(value), shape)
         elif set(map(len, value)) != {shape[1]}:
@@ -192,7 +201,7 @@ def plain_numbers(value: Any, shape: tuple[int, ...]) -> Floats | None:
             for row in value:
                 flat.fromlist(row)
             numbers = np.frombuffer(flat).reshape(shape)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, struct.error):
         return None
     if len(shape) > 1:
         return numbers if np.vdot(numbers, numbers) <= MAX_MAGNITUDE**2 else None

@@ -28,7 +28,8 @@ class _DirectCycle:
     message_event = asyncio.Event()  # which nobody awaits
 
     def __init__(self, connection: "Connection", answer: Direct) -> None:
-        self._connection, self.answer, self.parts = connection, answer, list[bytes]()
+        self._connection, self.answer = connection, answer
+        self.parts: list[bytes] = []
 
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
         self.response_started = self.response_complete = True

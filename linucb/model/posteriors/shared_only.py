@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from linucb.model.posteriors.disjoint import Items, Posterior, end_to_end
 from linucb.model.step import add
 
 _ROW = UNSEEN + 1
-_REMEMBERED_ITEMS = 2**14
+_REMEMBERED_ITEMS = 2**14  # beyond those of a catalogue
+_of_catalogue = WeakKeyDictionary[Catalogue, tuple[Cross, dict[str, bytes]]]()  # its items, hashed
 _MANY_ITEMS = 64  # fewer share too little for their ceilings to be quicker than their scores
 _FEATURES = 256  # of the items, that are known at a time
 _TABLE, _FREE = 4 * _FEATURES, -2  # the size of their hash table, and what is no feature's key
@@ -196,7 +198,11 @@ class SharedOnlyPosterior(Posterior):
     def __init__(self, model: Model, previous: Posterior | None, catalogue: Catalogue | None) -> None:
         super().__init__(model, previous, catalogue)
         self._hashed: dict[str, bytes] = {}
-        # Hashing a large catalogue takes far longer than solving the model.
+        self._most_hashed = _REMEMBERED_ITEMS + (len(catalogue.items) if catalogue else 0)
+        if catalogue:  # hashing a large one takes far longer than solving the model
+            cross, hashed = _of_catalogue.get(catalogue, (None, {}))
+            self._hashed = hashed if cross == self._cross else {}
+            _of_catalogue[catalogue] = self._cross, self._hashed
         same = isinstance(previous, SharedOnlyPosterior) and previous._cross == self._cross
         if same and previous and previous.catalogue is catalogue and previous.retired == self.retired:
             self._everything = previous._everything
@@ -237,6 +243,6 @@ class SharedOnlyPosterior(Posterior):
     def _hash(self, arm: str) -> bytes:
         if (item := self._hashed.get(arm)) is None:
             item = self._cross.hash_item(arm, self.catalogue.items.get(arm) if self.catalogue else None)
-            if len(self._hashed) < _REMEMBERED_ITEMS:
+            if len(self._hashed) < self._most_hashed:
                 self._hashed[arm] = item
         return item

@@ -12,6 +12,7 @@ from pytest import approx
 from linucb import Bandit, compiling
 from linucb.features.encoder import Encoder
 from linucb.features.settings import Items, Settings
+from linucb.features.terms.cross import Cross
 from linucb.io.store import ModelStore
 from linucb.model.model import Model
 from linucb.model.online import OnlineModel
@@ -164,6 +165,16 @@ def test_a_page_from_a_large_catalogue_has_the_best_of_all_its_items(tmp_path, a
         assert [scores[slot.arm] for slot in page.slots] == approx(best, abs=1e-8)
         assert page.slots == bandit.choose(visitor, event_id=turn, slots=3, top_k=500).slots
         bandit.learn(page.arm, visitor, random.normal())
+
+
+def test_a_catalogue_is_hashed_once_for_all_the_models_that_are_loaded(tmp_path, monkeypatch):
+    items = write_jsonl(tmp_path / "items.jsonl", [{"arm": arm, "kind": arm} for arm in ARMS])
+    (learner := Bandit(128, ridge=1, shared_only=True)).save(tmp_path / "model.avro")
+    (bandit := Bandit.load(tmp_path / "model.avro", 0, catalogue=items)).choose({})
+    learner.learn("c", {}, 1, arm_features={"kind": "c"})
+    learner.save(tmp_path / "model.avro")
+    monkeypatch.setattr(Cross, "hash_item", None)
+    assert bandit.reload() and bandit.choose({}).arm == "c"
 
 
 def test_a_wide_model_has_the_widths_of_the_normal_equations():

@@ -166,7 +166,7 @@ def key_of(seed: int, prefix: str, field: Any, category: str | None = None) -> i
 
 
 @loop
-def crossing(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, int]:
+def crossing(visitor: Any, i: int, item: Any, j: int, spans: Ints) -> tuple[int, Any]:
     """The place and the sign of one entry times another. The two constants make the intercept, at 0."""
     mixed = np.uint64(visitor[i]["key"]) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= np.uint64(item[j]["key"] if j else 0)

@@ -85,7 +85,7 @@ def _estimate(arms: Arms, row: int, item: Any, visitor: Any) -> tuple[float, flo
 
 
 @loop
-def _meet(arms: Arms, visitor: Any, item: Any, j: int, code: int) -> None:
+def _meet(arms: Arms, visitor: Any, item: Any, j: Any, code: int) -> None:
     """Works out what the item's feature j gives with this visitor."""
     known, first = arms.more.known, arms.more.spans[3, 0]
     with_ids, mean = known.with_ids[code], 0.0

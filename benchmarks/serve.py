@@ -228,9 +228,10 @@ def rate_of(port, requests, learner=None):
 @contextmanager
 def replacing_each_second(bandit, path, work):
     def replace():
-        while not stop.wait(1):
+        while not stop.is_set():
             bandit.learn_many(work.arms[:100], work.contexts[:100], work.rewards[:100])
             bandit.save(path)
+            stop.wait(1)
 
     stop, thread = threading.Event(), threading.Thread(target=replace)
     thread.start()

@@ -14,6 +14,7 @@ from apache_beam.runners.direct.transform_evaluator import TransformEvaluatorReg
 from apache_beam.runners.direct.watermark_manager import _TransformWatermarks
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import core
+from apache_beam.transforms.sideinputs import SIDE_INPUT_PREFIX
 from apache_beam.typehints.decorators import get_signature
 
 
@@ -28,6 +29,18 @@ def use_stable_ids(pipeline: Any) -> Any:
     """Beam numbers its transforms in order, and a Flink savepoint would not outlive one more of them."""
     pipeline.component_id_map = _IdsByLabel()
     return pipeline
+
+
+_timer_coders = beam.ParDo._get_key_and_window_coder
+
+
+def _timer_coders_of_main_input(transform: Any, inputs: dict[str, Any] | None) -> Any:
+    """Beam may take a timer's key coder from a side input, by the order of a set, and Flink then fails."""
+    main = inputs and {tag: one for tag, one in inputs.items() if not tag.startswith(SIDE_INPUT_PREFIX)}
+    return _timer_coders(transform, main)
+
+
+beam.ParDo._get_key_and_window_coder = _timer_coders_of_main_input
 
 
 class LeanDoFn(beam.DoFn):

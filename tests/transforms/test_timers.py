@@ -9,6 +9,7 @@ import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.direct.direct_userstate import DirectRuntimeState
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.testing.util import assert_that, equal_to
@@ -222,3 +223,15 @@ def test_a_model_is_written_again_only_when_its_bytes_are_paid_for(tmp_path, mon
     refresh.at_interval(*states, timer)
     refresh.process((0, Snapshot.unseen("b", SETTINGS)), *states, timer, Mock())
     assert timer.set.call_args_list == [call(Timestamp(5)), call(Timestamp(len(store.read_bytes()) / 2))]
+
+
+@pytest.mark.parametrize("label", "abcdefgh")  # it is hashed into the order in which Beam finds the inputs
+def test_a_timer_is_keyed_as_its_events_are_beside_a_side_input(label):
+    pipeline = beam.Pipeline()
+    settings = pipeline | "Settings" >> beam.Create([SETTINGS]).with_output_types(Settings)
+    pipeline | beam.Create([event("1", 0).value]) | label >> LearnArms(settings)
+    parts = pipeline.to_runner_api().components
+    payloads = (t.spec.payload for t in parts.transforms.values() if t.spec.urn == "beam:transform:pardo:v1")
+    timers = [spec for p in payloads for spec in proto.ParDoPayload.FromString(p).timer_family_specs.values()]
+    keys = {parts.coders[spec.timer_family_coder_id].component_coder_ids[0] for spec in timers}
+    assert {parts.coders[key].spec.urn for key in keys} == {"beam:coder:string_utf8:v1"}

@@ -88,8 +88,8 @@ class _Route(LeanDoFn):
         """For each of the block's names."""
         counts = np.bincount(events.codes, minlength=len(events.names))
         passing = np.zeros(len(counts), bool)
-        busy = np.flatnonzero(counts >= max(_BUSY, _BUSY_PER_FEATURE * self._dimension))
-        if len(busy) and self._initial and self._initial.arms_published() < _room(self._dimension, 1) // 2:
+        busy = np.flatnonzero(counts >= max(_BUSY, _BUSY_PER_FEATURE * self._dimension)).tolist()
+        if busy and self._initial and self._initial.arms_published() < _room(self._dimension, 1) // 2:
             if now() - self._since > _ADMITTED_FOR:
                 self._since, self._sent = now(), set()
             passing[busy] = [events.names[code] in self._sent for code in busy]

@@ -13,6 +13,8 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.direct.direct_userstate import DirectRuntimeState
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.userstate import TimerSpec, on_timer
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
@@ -27,6 +29,7 @@ from linucb.model.learner import learner_of
 from linucb.model.model import Model
 from tests.support import assert_is_ridge, read_jsonl
 from transforms import JoinRewards, LearnArms, WriteModel
+from transforms.base import keyed
 from transforms.gather import GatherEvents, _Gather, _Route
 from transforms.model_state import InitialModel
 from transforms.write_model import _RefreshModel
@@ -225,11 +228,22 @@ def test_a_model_is_written_again_only_when_its_bytes_are_paid_for(tmp_path, mon
     assert timer.set.call_args_list == [call(Timestamp(5)), call(Timestamp(len(store.read_bytes()) / 2))]
 
 
-@pytest.mark.parametrize("label", "abcdefgh")  # it is hashed into the order in which Beam finds the inputs
-def test_a_timer_is_keyed_as_its_events_are_beside_a_side_input(label):
+class Timed(beam.DoFn):
+    END = TimerSpec("end", TimeDomain.WATERMARK)
+
+    def process(self, element, *sides):
+        pass
+
+    @on_timer(END)
+    def at_end(self):
+        pass
+
+
+def test_a_timer_is_keyed_as_its_events_are_beside_side_inputs():
+    """Left to itself, Beam takes any one of the inputs."""
     pipeline = beam.Pipeline()
-    settings = pipeline | "Settings" >> beam.Create([SETTINGS]).with_output_types(Settings)
-    pipeline | beam.Create([event("1", 0).value]) | label >> LearnArms(settings)
+    sides = [beam.pvalue.AsList(pipeline | f"Side {number}" >> beam.Impulse()) for number in range(30)]
+    keyed(pipeline | beam.Impulse(), str) | beam.ParDo(Timed(), *sides)
     parts = pipeline.to_runner_api().components
     payloads = (t.spec.payload for t in parts.transforms.values() if t.spec.urn == "beam:transform:pardo:v1")
     timers = [spec for p in payloads for spec in proto.ParDoPayload.FromString(p).timer_family_specs.values()]

@@ -20,7 +20,7 @@ from linucb.errors import LinUCBError
 from linucb.evaluation.groups import GroupSums
 from linucb.evaluation.job_sums import JobSums, sums_path
 from linucb.io import storage
-from linucb.io.experiment_log import _summed
+from linucb.io.experiment_log import group_sums
 from linucb.join.copies import GROUP_NOTES
 from transforms.base import PCollection, Stage, keyed
 
@@ -57,7 +57,7 @@ class _SumGroups(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         if any(self._grouped):
-            sums = JobSums(Counter(), _summed(Events.concat(self._grouped)).to_bytes())
+            sums = JobSums(Counter(), group_sums(Events.concat(self._grouped)).to_bytes())
             yield beam.pvalue.TaggedOutput("sums", GlobalWindows.windowed_value(sums.to_bytes(), self._time))
 
 

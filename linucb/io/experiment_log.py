@@ -162,14 +162,14 @@ def read_groups(
     if not blocks:
         return GroupSums()
     if rewards and rules:
-        sums = _summed(loader.join(log, blocks, rewards, settings, rules))
+        sums = group_sums(loader.join(log, blocks, rewards, settings, rules))
         return replace(sums, costs=cost_metrics(settings, reading))
     if kind.with_ids or all(block.ids is not None for block in blocks):
         blocks = [Events.concat(blocks)]  # a page's rows may lie in two blocks
     if kind.with_ids:
         count, blocks = len(blocks[0]), [blocks[0].distinct()]
         loader.note([], {"duplicate": count - len(blocks[0])})
-    return sum(map(_summed, blocks), GroupSums())
+    return sum(map(group_sums, blocks), GroupSums())
 
 
 def cost_metrics(settings: Settings, reading: Reading) -> frozenset[str]:
@@ -178,7 +178,7 @@ def cost_metrics(settings: Settings, reading: Reading) -> frozenset[str]:
     return frozenset(name for name, weight in weights.items() if weight < 0)
 
 
-def _summed(events: Events) -> GroupSums:
+def group_sums(events: Events) -> GroupSums:
     pages = np.arange(len(events))
     if events.slots is not None and events.ids is not None:
         pages = factorize(events.ids)[1]

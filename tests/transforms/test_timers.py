@@ -235,7 +235,7 @@ class Timed(beam.DoFn):
         pass
 
     @on_timer(END)
-    def at_end(self):
+    def at_end(self, end=beam.DoFn.TimerParam(END)):
         pass
 
 

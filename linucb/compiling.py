@@ -30,6 +30,7 @@ _REORDERING = {"reassoc", "contract"}  # lets sums vectorise, while NaN and infi
 class _Loop(NamedTuple):
     source: Any
     fastmath: Any
+    nogil: bool = False
 
 
 _loops: dict[Any, _Loop] = {}  # by the function that the interpreter calls
@@ -48,6 +49,12 @@ def as_server(tell: Callable[[str], None]) -> None:
 def loop(function: _Function) -> _Function:
     """Marks a function that a `Kernel` may call. Once compiled, its sums may be reordered."""
     _loops[function] = _Loop(function, _REORDERING)
+    return function
+
+
+def long_loop(function: _Function) -> _Function:
+    """A `loop` over a block, during which other threads run."""
+    _loops[function] = _Loop(function, _REORDERING, True)
     return function
 
 
@@ -115,7 +122,10 @@ class Kernel:
 
         _end_with_the_program()
         function = _linked(self._function, self._replacements, True)
-        options = _OPTIONS | {"fastmath": _loops[self._function].fastmath}
+        options = _OPTIONS | {
+            "fastmath": _loops[self._function].fastmath,
+            "nogil": _loops[self._function].nogil,
+        }
         try:
             dispatcher = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no folder for the cache is writable, as in a read-only image

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linucb.compiling import interpreted_as, loop
+from linucb.compiling import interpreted_as, long_loop, loop
 from linucb.data.arrays import Floats
 
 # A step loses about this factor of float64's precision; past it the ledger is asked instead.
@@ -117,7 +117,7 @@ def potter(factor: Floats, x: Floats, weight: float, f: Floats, u: Floats) -> fl
     return weight / (1.0 + v)
 
 
-@loop
+@long_loop
 def step_arm(
     a_inv: Floats, theta: Floats, contexts: Floats, rewards: Floats, weights: Floats, u: Floats
 ) -> int:

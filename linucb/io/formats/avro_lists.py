@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from linucb.compiling import NOW, kernel, loop
+from linucb.compiling import NOW, kernel, long_loop, loop
 from linucb.data.arrays import Ints
 
 _Bytes = NDArray[np.uint8]
@@ -97,7 +97,7 @@ def _after_items(data: _Bytes, at: int, count: int, null: int, width: int, are_f
     return at
 
 
-@loop
+@long_loop
 def _walk(data: _Bytes, layouts: Ints, cuts: Ints, lengths: Ints) -> bool:
     """Sets where each list of floats starts and ends, and its length. False leaves the records to polars."""
     at = cut = 0

@@ -19,12 +19,12 @@ import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.files import write_events
-from benchmarks.measure import LINUCB, check_model, heading, row, spread
+from benchmarks.measure import LINUCB, RUNS, check_model, heading, row, spread
 from benchmarks.work import ARMS, DIMENSION, Ridge, make
 from tests.flink.cluster import CLIENT, Stream, Topic, on_flink
 from tests.support import ROOT
 
-CHECKOUT, RUNS = Path(os.environ.get("CHECKOUT") or ROOT).resolve(), int(os.environ.get("RUNS", 3))
+CHECKOUT = Path(os.environ.get("CHECKOUT") or ROOT).resolve()
 SMALL, LARGE = 100_000, 5_000_000
 DISTINCT, ASKED = 50_000, 30
 # The share of a backlog that is timed. Before it the JVM warms up, and after it the first steps are idle.
@@ -53,7 +53,7 @@ LOADS = {
     "avro": Load("the same in Avro", 2_000_000, kind="avro"),
     "join": Load("through the join, 20 arms", 2_000_000, kind="join"),
     "rocksdb": Load("the same on RocksDB", 2_000_000, kind="join", words=ROCKSDB),
-    "open": Load("the same, with 5,000,000 open", 7_000_000, kind="join", words=ROCKSDB, span=700, wait=500),
+    "open": Load("the same, with 5,000,000 open", 6_000_000, kind="join", words=ROCKSDB, span=600, wait=500),
     "arms": Load("joined events, 10,000 arms", 4_000_000, arms=10_000),
     "join-arms": Load("through the join, 10,000 arms", 4_000_000, arms=10_000, kind="join"),
     "requests": Load("requests answered to a topic", 1_000_000, kind="requests"),

@@ -20,6 +20,7 @@ LINUCB = [sys.executable, "-m", "pipeline"]
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 ROOT = Path(__file__).parent.parent
 BASELINE = "7ede5f7"  # the latest release
+RUNS = int(os.environ.get("RUNS", 3))  # of the streams, of which a rate is the median
 CORES = sorted(os.sched_getaffinity(0))
 
 # A child's peak memory starts from its parent's, so a small process stands between us and the command.

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +22,7 @@ from benchmarks.measure import (
     LINUCB,
     ONE_THREAD,
     ROOT,
+    RUNS,
     baseline,
     check_model,
     heading,
@@ -129,10 +131,12 @@ def title(joining):
 def rates(folder, works=((False, 20), (True, 20), (False, 1000), (True, 10_000))):
     heading(f"A backlog of {EVENTS:,} events", "work", "arms", "rate", "peak memory", BASELINE, "peak memory")
     for joining, arms in works:
+        once = partial(backlog, folder / "work", EVENTS, joining=joining, arms=arms)
+        runs = [[once(source=source)[:2] for source in (ROOT, baseline(folder))] for _ in range(RUNS)]
         cells = []
-        for source in (ROOT, baseline(folder)):
-            rate, megabytes, _ = backlog(folder / "work", EVENTS, joining=joining, arms=arms, source=source)
-            cells += [f"{rate:,.0f}/s", f"{megabytes:,.0f} MB"]
+        for own in zip(*runs, strict=True):
+            found, megabytes = zip(*own, strict=True)
+            cells += [spread(found), f"{max(megabytes):,.0f} MB"]
         row(title(joining), f"{arms:,}", *cells)
 
 

@@ -1,4 +1,4 @@
-# `linucb stream` on Kafka, under the Apache Flink Kubernetes Operator (1.13 or later, for Flink 2.1).
+# `linucb stream` on Kafka, under the Apache Flink Kubernetes Operator (1.15 runs Flink 2.1).
 # NOT RUN on Kubernetes: only checked against the operator's reference. See docs/cluster.md.
 #
 # Change the image, the command line, and the claim's storage class. build.sh makes the image.

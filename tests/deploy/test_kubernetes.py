@@ -41,7 +41,7 @@ SCHEMA = {
     "spec": {
         **dict.fromkeys(["image", "imagePullPolicy", "serviceAccount"], str),
         **dict.fromkeys(["flinkConfiguration", "logConfiguration", "podTemplate", "ingress"], dict),
-        "flinkVersion": {f"v1_{minor}" for minor in range(16, 21)},
+        "flinkVersion": {"v1_19", "v1_20", "v2_0", "v2_1", "v2_2"},
         "mode": {"native", "standalone"},
         "restartNonce": int,
         "job": _JOB,

@@ -79,6 +79,7 @@ class Server:
     def kill(self):
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.stdout.read()  # until its children, too, have let go of their files and locks
         self.process.wait()
 
     @property

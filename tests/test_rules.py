@@ -241,7 +241,7 @@ def test_the_job_a_bandit_and_the_server_agree(catalogue, tmp_path):
 
     (folder := tmp_path / "server").mkdir()
     loop = opened(folder, model, choosing)
-    served = [json.loads(loop._decision(one)[1]) for one in requests]
+    served = [json.loads(loop._decision(loop.bandit.chooser(None), one)[1]) for one in requests]
     assert {one["event_id"]: one["slots"] for one in served} == expected
     assert served[0].items() >= RULES.items()
 

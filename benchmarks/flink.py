@@ -180,6 +180,8 @@ def stream(folder, load):
     else:
         ridge = fill(events, rewards, load, load.count)
         words += ["--dimension", DIMENSION]
+    if load.words == ROCKSDB:
+        words += [f"--state_backend_storage_path=file://{folder}/checkpoints"]
     if load.kind == "avro":
         (folder / "event.avsc").write_text(json.dumps(SCHEMA))
         words += ["--avro-schema", f"events={folder / 'event.avsc'}"]

@@ -167,17 +167,17 @@ class Loop:
     def _next(self) -> MicroBatch:
         tick = self._move_watermark(self.rules) if self.rules else None
         sorting = self.rules and any(inbox.unexamined for inbox in self._learning)
-        parts = [] if sorting else self._take(self._learning)
+        # The events of a join reach the arms only when it closes, so it reads less at a time.
+        parts = [] if sorting else self._take(self._learning, 0.2 if self.rules else 1)
         # A model without arms could answer nothing, so a backlog gets to give it some first.
         if self._asking and (self.publisher.arms or not (parts or sorting or tick is not None)):
-            parts += self._take(self._asking)
+            parts += self._take(self._asking, 0)
         return MicroBatch(parts, self.publisher.expired(), tick)
 
-    def _take(self, inboxes: list[Inbox]) -> list[tuple[str, Parsed]]:
-        """A micro-batch's worth, earliest first. Small files share one."""
+    def _take(self, inboxes: list[Inbox], share: float) -> list[tuple[str, Parsed]]:
+        """A micro-batch's worth, or this `share` of what is worth a visit. Earliest first, of many files."""
         taken: list[tuple[str, Parsed]] = []
-        # The events of a join reach the arms only when it closes, so it reads less at a time.
-        count, share = 0, 0 if inboxes is self._asking else 0.2 if self.rules else 1
+        count = 0
         for _ in range(_BATCH_FILES):
             inbox = min(inboxes, key=Inbox.earliest_unread)
             wanted = max(_BATCH_RECORDS, self._worth_a_visit() * share)

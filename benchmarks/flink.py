@@ -108,7 +108,7 @@ def timed(job, progress, count, smooth):
             marks.append((reached, time.perf_counter(), cpu_seconds()))
         return reached >= count
 
-    job.until(done, "the backlog is done", pause=0.1)
+    job.until(done, "the backlog is done", pause=0.1, watch=list)  # listing the ports takes much of a core
     (first, began, before), (last, ended, after) = marks
     used = ((after[kind] - before[kind]) / (last - first) * 1e6 for kind in PROCESSES)
     return (last - first) / (ended - began), *used

@@ -25,6 +25,7 @@ from linucb.model.revisions import UNREVISED, Revisions
 from transforms.reporting import METRICS_NAMESPACE, Alarm, report
 
 _CLOSE_DELAY = SECOND // 2
+_CLOSED_BYTES = 2**26  # in one bundle, whose whole output Flink holds on its heap
 UNMATCHED = "rewards_unmatched"  # the join's alarm
 _LOWER_UUID = re.compile(r"(?=.*[a-f])[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -151,6 +152,9 @@ class _JoinLive(beam.DoFn):
         self.rules, self._grace, self.revisions = rules, grace, revisions
         self._alarm = Alarm(UNMATCHED)
 
+    def start_bundle(self) -> None:
+        self._room = _CLOSED_BYTES
+
     @_with_joins
     def process(
         self,
@@ -192,18 +196,26 @@ class _JoinLive(beam.DoFn):
         self,
         due_at: Any = beam.DoFn.StateParam(DUE_AT),
         due: Any = beam.DoFn.TimerParam(DUE),
+        close: Any = beam.DoFn.TimerParam(CLOSE),
         *,
         joins: OpenJoins,
     ) -> Iterator[Any]:
-        if (until := due_at.read()) is not None:
-            due_at.clear()
+        if (watermark := due_at.read()) is None:
+            return
+        # Only a drain, or a worker's slow clock, puts the watermark in the future.
+        goal, until = min(watermark, now() - self._grace), NO_TIME
+        if self._room > 0:
+            until, size = joins.fitting(goal, self._room)
+            self._room -= size
             Metrics.gauge(METRICS_NAMESPACE, "join_lag_ms").set(max(0, now() - until) // 1000)
-            # Only a drain, or a worker's slow clock, puts the watermark in the future.
-            until = min(until, now() - self._grace)
             # Events carry the time when they were due, not this timer's, so that `GatherEvents` sees the lag.
             at = Timestamp(micros=until + self._grace)
             for output in _closed(joins, until, self._alarm):
                 yield TimestampedValue(output, at) if isinstance(output, Events) else output
+        if until < goal:
+            close.set(Timestamp(micros=now()))
+        else:
+            due_at.clear()
             if left := joins.deadlines():  # older state has a single timer, so the next is set here
                 self._await(min(left), due)
 

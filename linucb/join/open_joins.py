@@ -50,6 +50,8 @@ class OpenJoins:
         stored = next((packing.unpack(data) for data in bags["agenda"].read()), None)
         # For each deadline, the places in the ring that hold its decisions.
         self._agenda: dict[int, list[int]] = dict(stored["agenda"]) if stored else {}
+        # The bytes of each deadline's decisions. Older state does not say.
+        self._sizes: dict[int, int] = dict(stored.get("sizes", ())) if stored else {}
         # Nothing at or before this time can be joined safely: its twin or its reward may be forgotten.
         self._horizon: int = stored["horizon"] if stored else NO_TIME
         # By this time every decision and reward that is waiting will be settled.
@@ -66,21 +68,25 @@ class OpenJoins:
         slots = sorted(deadline for deadline, places in self._agenda.items() if places)
         return slots[max(0, int(share * len(slots)) - 1)] if slots and share < 1 else END_OF_TIME
 
+    def fitting(self, now: int, room: int) -> tuple[int, int]:
+        """How far to close towards `now` so as to read about `room` bytes, but one slot at least. And those."""
+        size = 0
+        for deadline in sorted(slot for slot, places in self._agenda.items() if places and slot <= now):
+            own = self._sizes.get(deadline, room)
+            if size and size + own > room:
+                return deadline - 1, size
+            size += own
+        return now, size
+
     def _deadlines(self, times: Ints, arrival: int) -> Ints:
         """A record that arrives after its time, as in a replayed log, gets its whole wait from then."""
         return np.asarray((np.maximum(times, arrival) // self._slot + 1) * self._slot + self._rules.wait)
 
     def _save(self) -> None:
+        sizes = [pair for pair in self._sizes.items() if pair[0] in self._agenda]
+        times = {"horizon": self._horizon, "settled_by": self.settled_by}
         self._bags["agenda"].clear()
-        self._bags["agenda"].add(
-            packing.pack(
-                {
-                    "agenda": list(self._agenda.items()),
-                    "horizon": self._horizon,
-                    "settled_by": self.settled_by,
-                }
-            )
-        )
+        self._bags["agenda"].add(packing.pack({"agenda": list(self._agenda.items()), "sizes": sizes, **times}))
 
     def admits(self, decisions: Events) -> Bools:
         """Marks those that would be learned if they were added now."""
@@ -101,7 +107,9 @@ class OpenJoins:
             decisions = decisions.take(~overdue)
         for deadline, rows in groups(self._deadlines(decisions.times, arrival)):
             place = deadline // self._slot % _RING
-            self._bags[f"decisions{place}"].add(_stamp(deadline, self._revisions.pack(decisions.take(rows))))
+            data = self._revisions.pack(decisions if len(rows) == len(decisions) else decisions.take(rows))
+            self._bags[f"decisions{place}"].add(_stamp(deadline, data))
+            self._sizes[deadline] = self._sizes.get(deadline, 0) + len(data)
             self._agenda[deadline] = sorted({place, *self._agenda.get(deadline, ())})
             self._agenda.setdefault(deadline + 2 * self._rules.wait, [])
             self.settled_by = max(self.settled_by, deadline)

@@ -190,7 +190,8 @@ def _expansion_jar(beam_options: PipelineOptions) -> str:
 
 def _broker(options: StreamOptions, service: Any, ends: Ends, model: str) -> kafka.Kafka | PubSub:
     if service:
-        return kafka.Kafka(service, options.kafka_config, _job_name(model), options.accept_gaps)
+        waits = {ends.sources[role]: options.join.wait for role in (EVENTS, REWARDS)} if options.join else {}
+        return kafka.Kafka(service, options.kafka_config, _job_name(model), options.accept_gaps, waits)
     return PubSub(options.pubsub_id_attribute, unjoined=None if options.rewards else ends.sources[EVENTS])
 
 

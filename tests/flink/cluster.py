@@ -202,11 +202,11 @@ class Stream:
     def job(self, part=""):
         return flink(f"/jobs/{self.id}{part}")
 
-    def until(self, found, what, pause=0.2):
+    def until(self, found, what, pause=0.2, watch=listening):
         deadline = time.monotonic() + PATIENCE
         while True:
             failed = self._process.poll()
-            self.addresses.update(listening())
+            self.addresses.update(watch())
             if result := found():
                 return result
             assert not failed and time.monotonic() < deadline, f"waited in vain until {what}:\n{self.log}"

@@ -27,6 +27,7 @@ _ANY_REFERENCE = re.compile(r"\$\{\w+:[^}]*\}")  # also to a provider of the use
 _SPELLED_IN_LOGIN = re.compile(r"""(?i)(password|secret|token)\s*=(?!\s*["']?\$\{)""")
 _OURS = re.compile(r"bootstrap\.servers|enable\.auto\.commit|(key|value)\.(de)?serializer")
 _ENVELOPE_BYTES = 1024
+_LEAST_LEAD_MILLIS = 3000  # well above how far the watermark of an idle topic trails the clock
 _PROVIDERS = {
     "config.providers.env.class": "org.apache.kafka.common.config.provider.EnvVarConfigProvider",
     "config.providers.file.class": "org.apache.kafka.common.config.provider.FileConfigProvider",
@@ -47,6 +48,7 @@ class _Topic(NamedTuple):
     config: Mapping[str, str]
     accepts_gaps: bool
     only_workers_connect: bool
+    lead_millis: int
 
 
 def read_config(path: str) -> dict[str, str]:
@@ -105,9 +107,18 @@ def expansion_service(jar: str) -> Any:
 
 
 class Kafka:
-    def __init__(self, service: Any, config_path: str | None, group: str, accept_gaps: bool = False) -> None:
+    def __init__(
+        self,
+        service: Any,
+        config_path: str | None,
+        group: str,
+        accept_gaps: bool = False,
+        waits: Mapping[Topic, int] | None = None,
+    ) -> None:
+        """`waits` has a join's two topics, which are read in step, each with its wait in microseconds."""
         config = read_config(config_path) if config_path else {}
         self._service, self._group, self._accept_gaps = service, group, accept_gaps
+        self._leads = {topic: max(wait // 4000, _LEAST_LEAD_MILLIS) for topic, wait in (waits or {}).items()}
         self._refers = any(map(_ANY_REFERENCE.search, config.values()))
         self._config = _with_providers(_with_references(config, config_path)) if config_path else {}
         self.max_bytes = int(config.get("max.request.size", 2**20)) - _ENVELOPE_BYTES
@@ -130,9 +141,8 @@ class Kafka:
         return pairs | "Kafka" >> self._java("linucb:write_kafka:v1", topic, self._config)
 
     def _java(self, urn: str, topic: Topic, config: dict[str, str]) -> Any:
-        fields = _Topic(
-            topic.name, config | {"bootstrap.servers": topic.servers}, self._accept_gaps, self._refers
-        )
+        config = config | {"bootstrap.servers": topic.servers}
+        fields = _Topic(topic.name, config, self._accept_gaps, self._refers, self._leads.get(topic, 0))
         return ExternalTransform(urn, NamedTupleBasedPayloadBuilder(fields), self._service)
 
 

@@ -1,5 +1,7 @@
 package linucb;
 
+import java.io.IOException;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.TreeMap;
@@ -31,6 +33,7 @@ public class FlinkSource extends RichParallelSourceFunction<WindowedValue<ValueW
     implements CheckpointedFunction, CheckpointListener {
   private static final long serialVersionUID = 1;
   private static final int PENDING_CHECKPOINTS = 32;
+  private static final int BURST_BYTES = 32 << 20;
 
   private final PackSource source;
   private volatile boolean running = true;
@@ -78,15 +81,31 @@ public class FlinkSource extends RichParallelSourceFunction<WindowedValue<ValueW
     pending = new TreeMap<>();
   }
 
+  /**
+   * A backlog leaves in bursts. Beam ends a bundle only under the lock, so a burst is not cut, and the cost
+   * of a bundle and of each visit to an arm is spread over many events, with no wait added to a trickle.
+   */
   @Override
-  public void run(SourceContext<WindowedValue<ValueWithRecordId<KV<byte[], byte[]>>>> context) {
+  public void run(SourceContext<WindowedValue<ValueWithRecordId<KV<byte[], byte[]>>>> context) throws IOException {
+    var pace = new Pace((StreamingRuntimeContext) getRuntimeContext(), source.topic);
     long watermark = Long.MIN_VALUE;
     while (running) {
       // Outside the lock, which the timers and checkpoints of every chained step need too.
-      var pack = reader.advance() ? new ValueWithRecordId<>(reader.getCurrent(), new byte[0]) : null;
+      var burst = new ArrayDeque<WindowedValue<ValueWithRecordId<KV<byte[], byte[]>>>>();
+      long bytes = 0;
+      do {
+        reader.keepBefore(pace.limit(reader.getWatermark().getMillis()));
+        if (!reader.advance()) {
+          break;
+        }
+        var pack = reader.getCurrent();
+        bytes += pack.getKey().length + pack.getValue().length;
+        var element = new ValueWithRecordId<>(pack, new byte[0]);
+        burst.add(WindowedValues.timestampedValueInGlobalWindow(element, reader.getCurrentTimestamp()));
+      } while (bytes < BURST_BYTES && reader.hasBacklog());
       synchronized (context.getCheckpointLock()) {
-        if (pack != null) {
-          context.collect(WindowedValues.timestampedValueInGlobalWindow(pack, reader.getCurrentTimestamp()));
+        while (!burst.isEmpty()) {
+          context.collect(burst.poll());
         }
         emitted = reader.getCheckpointMark();
         if (reader.getWatermark().getMillis() > watermark) {

@@ -37,6 +37,7 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
   /** A steady trickle is gathered for this long. A message that ends a pause leaves at once. */
   private static final long GATHER_MILLIS = 50;
   private static final long ENDS_MILLIS = 500;
+  private static final long BACKLOG_MESSAGES = 1000;
 
   private final PackSource source;
   private final String topic;
@@ -86,6 +87,26 @@ final class PackReader extends UnboundedSource.UnboundedReader<KV<byte[], byte[]
       places.compute(current.partition, (number, place) -> place.advanced(current.nextOffset, current.newest));
     }
     return current != null;
+  }
+
+  /** Leaves in Kafka the messages of each partition whose watermark is past the limit. */
+  void keepBefore(long limit) {
+    for (Place place : places.values()) {
+      var partition = List.of(partition(place.partition()));
+      if (place.watermark() > limit) {
+        consumer.pause(partition);
+      } else {
+        consumer.resume(partition);
+      }
+    }
+  }
+
+  /** Whether more is there to be read at once. */
+  boolean hasBacklog() {
+    var paused = consumer.paused();
+    return !ready.isEmpty()
+        || consumer.assignment().stream()
+            .anyMatch(one -> !paused.contains(one) && consumer.currentLag(one).orElse(0) >= BACKLOG_MESSAGES);
   }
 
   /** A new job begins at its group's offsets. A partition that is added later is read from its start. */

@@ -12,6 +12,7 @@ public final class Topic implements Serializable {
   String name;
   boolean acceptsGaps;
   boolean onlyWorkersConnect; // the settings refer to secrets that the launcher may not have
+  long leadMillis; // how far it may be read ahead of the others that have a lead; 0 for no limit
   private HashMap<String, String> config;
 
   public void setName(String name) {
@@ -28,6 +29,10 @@ public final class Topic implements Serializable {
 
   public void setOnlyWorkersConnect(Boolean onlyWorkersConnect) {
     this.onlyWorkersConnect = onlyWorkersConnect;
+  }
+
+  public void setLeadMillis(Long leadMillis) {
+    this.leadMillis = leadMillis;
   }
 
   Map<String, Object> config() {

@@ -50,7 +50,7 @@ PINNED = {
     "GatherEvents/Gather/ParDo(_Gather)": (
         "varint",
         {"blocks": (BAG, "bytes"), "held": (VALUE, "bytes"), "arms": (VALUE, "bytes")},
-        {"ts-gather_release", "ts-gather_end"},
+        {"ts-gather_release", "ts-gather_caught_up", "ts-gather_end"},
     ),
     "LearnArms/Learn/ParDo(_LearnArm)": (
         "string_utf8",

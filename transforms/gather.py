@@ -25,7 +25,7 @@ from transforms.join import JoinedEvents
 from transforms.model_state import NO_MODEL, InitialModel
 from transforms.reporting import report, reporting
 
-_GATHERED_BYTES = 2**26
+_GATHERED_BYTES = 2**26  # in a shard, and released in a bundle, whose whole output Flink holds on its heap
 _HOLD_PER_ARM = 10_000  # microseconds; about three times what a visit to an arm takes on Flink
 _BUSY, _BUSY_PER_FEATURE = 200, 4  # an arm's events in one block that are worth a visit of their own
 _ADMITTED_FOR = 60 * SECOND
@@ -106,12 +106,15 @@ class _Held(NamedTuple):
 
     since: int = 0
     size: int = 0
-    until: int = 0  # the latest that it may be released
-    growing: bool = False  # whether a block has come since the timer last fired
+    until: int = 0  # when it is to be released, if that is after the interval
 
     @classmethod
     def read(cls, state: Any) -> "_Held":
-        return cls(**packing.unpack(stored)) if (stored := state.read()) else cls(now())
+        return (
+            cls(*map(packing.unpack(stored).__getitem__, cls._fields))
+            if (stored := state.read())
+            else cls(now())
+        )
 
     def write(self, state: Any) -> None:
         state.write(packing.pack(self._asdict()))
@@ -124,6 +127,7 @@ class _Gather(LeanDoFn):
     HELD = ReadModifyWriteStateSpec("held", BytesCoder())
     ARMS = ReadModifyWriteStateSpec("arms", BytesCoder())
     RELEASE = TimerSpec("gather_release", TimeDomain.REAL_TIME)
+    CAUGHT_UP = TimerSpec("gather_caught_up", TimeDomain.WATERMARK)
     END = TimerSpec("gather_end", TimeDomain.WATERMARK)
 
     def __init__(self, settings: Settings, interval: int, shards: int, initial: InitialModel | None) -> None:
@@ -131,6 +135,9 @@ class _Gather(LeanDoFn):
         self._initial = initial or NO_MODEL
         self._dimension = settings.encoder.dimension
         self._unlimited = settings.shared_only
+
+    def start_bundle(self) -> None:
+        self._released = 0
 
     def process(
         self,
@@ -140,18 +147,31 @@ class _Gather(LeanDoFn):
         holding: Any = beam.DoFn.StateParam(HELD),
         arms: Any = beam.DoFn.StateParam(ARMS),
         release: Any = beam.DoFn.TimerParam(RELEASE),
+        caught_up: Any = beam.DoFn.TimerParam(CAUGHT_UP),
         end: Any = beam.DoFn.TimerParam(END),
     ) -> Iterator[Any]:
         (shard, events), held = element, _Held.read(holding)
-        if not self._interval or held.size + events.contexts.nbytes >= _GATHERED_BYTES:
+        if not self._interval:
             yield from self._release(shard, [events], blocks, holding, arms)
             return
         blocks.add(data := self._initial.revisions.pack(replace(events, ids=None, sources=None)))
         hold = min(now() - timestamp.micros, len(events.names) * self._shards * _HOLD_PER_ARM)
-        _Held(held.since, held.size + len(data), max(held.until, held.since + hold), True).write(holding)
+        size, until = held.size + len(data), max(held.until, held.since + hold)
         if not held.size:
-            release.set(Timestamp(micros=now() + self._interval))
+            for timer in (release, caught_up):
+                timer.set(Timestamp(micros=now() + self._interval))
             end.set(GlobalWindow().max_timestamp())
+        if size >= _GATHERED_BYTES:
+            release.set(Timestamp(micros=(until := now())))
+        _Held(held.since, size, until).write(holding)
+
+    @on_timer(CAUGHT_UP)
+    def when_caught_up(
+        self, holding: Any = beam.DoFn.StateParam(HELD), release: Any = beam.DoFn.TimerParam(RELEASE)
+    ) -> None:
+        if (held := _Held.read(holding)).size:
+            held._replace(until=0).write(holding)
+            release.set(Timestamp(micros=now()))
 
     @on_timer(RELEASE)
     def at_interval(
@@ -163,10 +183,10 @@ class _Gather(LeanDoFn):
         release: Any = beam.DoFn.TimerParam(RELEASE),
     ) -> Iterator[Any]:
         held = _Held.read(holding)
-        if held.growing and held.until > max(now(), held.since + self._interval):
-            held._replace(growing=False).write(holding)
-            release.set(Timestamp(micros=min(held.until, now() + self._interval)))
+        if held.until > now() or (self._released and self._released + held.size > _GATHERED_BYTES):
+            release.set(Timestamp(micros=max(held.until, now())))
         else:
+            self._released += held.size
             yield from self._release(shard, [], blocks, holding, arms)
 
     @on_timer(END)

@@ -86,7 +86,9 @@ class OpenJoins:
         sizes = [pair for pair in self._sizes.items() if pair[0] in self._agenda]
         times = {"horizon": self._horizon, "settled_by": self.settled_by}
         self._bags["agenda"].clear()
-        self._bags["agenda"].add(packing.pack({"agenda": list(self._agenda.items()), "sizes": sizes, **times}))
+        self._bags["agenda"].add(
+            packing.pack({"agenda": list(self._agenda.items()), "sizes": sizes, **times})
+        )
 
     def admits(self, decisions: Events) -> Bools:
         """Marks those that would be learned if they were added now."""

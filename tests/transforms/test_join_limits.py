@@ -29,6 +29,15 @@ def test_a_slot_of_a_long_wait_closes_in_small_blocks():
     assert events.rewards.tolist() == [0] * (count - 1) + [2]
 
 
+def test_a_backlog_is_closed_as_far_as_there_is_room_and_by_one_slot_at_least():
+    joins = OpenJoins(defaultdict(Bag), JoinRules(800))
+    for time in (0, 100, 200):  # due at 900, 1000 and 1100
+        joins.add_decisions(Events.of(["a"], np.ones((1, 10_000)), [0], times=[time], ids=[str(time)]), 0)
+    reached = [joins.fitting(5000, room) for room in (1, 170_000, 10**6)]
+    assert [(until, size // 80_000) for until, size in reached] == [(999, 1), (1099, 2), (5000, 3)]
+    assert joins.fitting(899, 1) == (899, 0)
+
+
 @pytest.mark.parametrize(("matching", "alarms"), [(0, 1), (100, 0)])
 def test_reward_ids_that_never_match_raise_an_alarm(caplog, matching, alarms):
     joins = OpenJoins(defaultdict(Bag), JoinRules(800))

@@ -96,6 +96,19 @@ def test_joins_close_as_the_watermark_passes_their_wait(tmp_path):
     )
 
 
+def test_a_backlog_closes_over_several_bundles_with_the_same_result(tmp_path):
+    wide = [
+        Events.of(["a"] * 2, np.ones((2, 2**21)), [0, 0], times=[at * SECOND] * 2, ids=[f"{at}", f"{at}b"])
+        for at in range(0, 600, 100)
+    ]
+    script = TestStream().advance_watermark_to(0).add_elements([TimestampedValue(block, 0) for block in wide])
+    until(script.add_elements([reward("0", 5, 2.0), reward("500b", 900, 3.0), reward("100", 701, 1.0)]), 9000)
+    for _ in wide:
+        script.advance_processing_time(AGES)
+    values = dict.fromkeys((id_ for block in wide for id_ in block.ids), -1.0) | {"0": 2.0, "500b": 3.0}
+    assert_joins(tmp_path, script, [*values.items(), ("100", "late_reward")])
+
+
 def test_joined_events_carry_the_time_when_they_were_due_so_that_a_lag_shows(tmp_path):
     script = until(TestStream().advance_watermark_to(0).add_elements([event("closed", 0)]), 720)
     with streaming() as pipeline:
@@ -166,32 +179,55 @@ def test_events_are_gathered_for_an_interval_and_none_is_left_at_the_end():
         assert_that(gathered | beam.Map(lambda block: "".join(block.arms)), equal_to(["ab", "c"]))
 
 
+def gathering_states():
+    specs = _Gather.BLOCKS, _Gather.HELD, _Gather.ARMS
+    return [DirectRuntimeState.for_spec(spec, None, list) for spec in specs]
+
+
 @pytest.mark.parametrize(
     ("arms", "lag", "releases"),
     [
         (5000, 0, [5, 10, 15, 20, 25, 30]),
         (20, 3600, [5, 10, 15, 20, 25, 30]),
         (5000, 12, [12, 24, 36]),  # by the lag
-        (5000, 3600, [35]),  # when nothing has come for an interval
+        (5000, 3600, [40]),  # when the watermark has caught up
         (1500, 3600, [15, 30]),  # by the number of arms
     ],
 )
 def test_only_a_stream_that_lags_holds_many_arms_longer(monkeypatch, arms, lag, releases):
     """A block comes each second for 30 s. Without `TestStream`, whose clock a DoFn cannot read."""
     gather, timer, found = _Gather(SETTINGS, 5 * SECOND, 1, None), Mock(), []
-    states = [
-        DirectRuntimeState.for_spec(spec, None, list) for spec in (gather.BLOCKS, gather.HELD, gather.ARMS)
-    ]
+    states = gathering_states()
     block = Events.of(np.arange(arms), np.ones((arms, 1)), np.zeros(arms))
     for second in range(60):
         monkeypatch.setattr("transforms.gather.now", partial(int, second * SECOND))
+        gather.start_bundle()
+        if second == 40:
+            gather.when_caught_up(states[1], timer)
         if timer.set.call_args == call(Timestamp(second)):
             outputs = gather.at_interval(0, *states, timer)
             found += [(second, len(events)) for events in outputs if isinstance(events, Events)]
         if second < 30:
-            assert not list(gather.process((0, block), Timestamp(second - lag), *states, timer, Mock()))
+            assert not list(
+                gather.process((0, block), Timestamp(second - lag), *states, timer, Mock(), Mock())
+            )
     seconds, counts = zip(*found, strict=True)
     assert (list(seconds), sum(counts)) == (releases, 30 * arms)
+
+
+def test_shards_that_are_full_at_once_are_released_one_to_a_bundle(monkeypatch):
+    monkeypatch.setattr("transforms.gather._GATHERED_BYTES", 1000)
+    monkeypatch.setattr("transforms.gather.now", partial(int, 3600 * SECOND))
+    gather, timer = _Gather(SETTINGS, 5 * SECOND, 2, None), Mock()
+    shards = [gathering_states(), gathering_states()]
+    for shard, states in enumerate(shards):
+        block = Events.of(np.arange(5000), np.ones((5000, 1)), np.zeros(5000))
+        assert not list(gather.process((shard, block), Timestamp(0), *states, timer, Mock(), Mock()))
+        assert timer.set.call_args == call(Timestamp(3600))
+    for expected in ([5000, 0], [0, 5000]):
+        gather.start_bundle()
+        outputs = [list(gather.at_interval(shard, *states, timer)) for shard, states in enumerate(shards)]
+        assert [sum(map(len, blocks)) for blocks in outputs] == expected
 
 
 def routes(route, arms):

@@ -28,7 +28,7 @@ CHECKOUT = Path(os.environ.get("CHECKOUT") or ROOT).resolve()
 SMALL, LARGE = 100_000, 5_000_000
 DISTINCT, ASKED = 50_000, 30
 # The share of a backlog that is timed. Before it the JVM warms up, and after it the first steps are idle.
-TIMED = 0.3, 0.8
+TIMED = 0.3, 0.9
 AGE = 3600  # seconds: how old the backlog is
 PROCESSES = ("task managers", "Python workers", "broker", "job manager")
 TYPES = {"event_id": "string", "timestamp": "double", "arm": "string", "reward": "double"}
@@ -49,8 +49,8 @@ class Load(NamedTuple):
 ROCKSDB = ("--state_backend=rocksdb",)
 
 LOADS = {
-    "events": Load("joined events, 20 arms", 2_000_000),
-    "avro": Load("the same in Avro", 2_000_000, kind="avro"),
+    "events": Load("joined events, 20 arms", 3_000_000),
+    "avro": Load("the same in Avro", 3_000_000, kind="avro"),
     "join": Load("through the join, 20 arms", 2_000_000, kind="join"),
     "rocksdb": Load("the same on RocksDB", 2_000_000, kind="join", words=ROCKSDB),
     "open": Load("the same, with 5,000,000 open", 6_000_000, kind="join", words=ROCKSDB, span=600, wait=500),
@@ -108,7 +108,8 @@ def timed(job, progress, count, smooth):
             marks.append((reached, time.perf_counter(), cpu_seconds()))
         return reached >= count
 
-    job.until(done, "the backlog is done", pause=0.1, watch=list)  # listing the ports takes much of a core
+    # It does not watch the ports, which would take much of a core.
+    job.until(done, "the backlog is done", pause=0.1, watch=list, patience=1200)
     (first, began, before), (last, ended, after) = marks
     used = ((after[kind] - before[kind]) / (last - first) * 1e6 for kind in PROCESSES)
     return (last - first) / (ended - began), *used

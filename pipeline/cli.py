@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from linucb.errors import LinUCBError, UsageError
+from pipeline.allocator import keep_freed_memory
 from pipeline.display.terminal import say
 from pipeline.options import parse, typed
 
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             gc.freeze()
             gc.enable()
+            if options.command != "serve":
+                keep_freed_memory()
         command.run(options)
         sys.stdout.flush()
     except LinUCBError as error:

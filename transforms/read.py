@@ -33,7 +33,7 @@ from transforms.base import PCollection, Stage, keyed, side, use_one_blas_thread
 from transforms.read_model import ReadModel
 from transforms.reporting import TALLY, report, reporting
 
-_BLOCKS_AHEAD = 4  # for each thread; the learner takes about so many at a time
+_BLOCKS_AHEAD = 8  # for each thread, so that it works on while the learner steps through several
 
 
 class EventLog(NamedTuple):

@@ -16,6 +16,8 @@ from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_a
 from apache_beam.runners.worker import bundle_processor, sdk_worker_main, statecache
 from google.protobuf import json_format, text_format
 
+from pipeline.allocator import keep_freed_memory
+
 _CACHE_OPTION, _CACHE_MEGABYTES = "beam:option:max_cache_memory_usage_mb:v1", 256
 _ENTRY_BYTES = 500  # for a cached state's key, and what holds it
 _LARGEST_CACHED = 2**23
@@ -54,6 +56,7 @@ def commit_together(context: Any) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--id", required=True)
     parser.add_argument("--provision_endpoint", required=True)

@@ -202,8 +202,8 @@ class Stream:
     def job(self, part=""):
         return flink(f"/jobs/{self.id}{part}")
 
-    def until(self, found, what, pause=0.2, watch=listening):
-        deadline = time.monotonic() + PATIENCE
+    def until(self, found, what, pause=0.2, watch=listening, patience=PATIENCE):
+        deadline = time.monotonic() + patience
         while True:
             failed = self._process.poll()
             self.addresses.update(watch())

@@ -29,12 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
     try:
         options = typed(parse(words))
+        if argv is None and options.command != "serve":
+            keep_freed_memory()
         command = import_module(f"pipeline.commands.{options.command}")
         if argv is None:
             gc.freeze()
             gc.enable()
-            if options.command != "serve":
-                keep_freed_memory()
         command.run(options)
         sys.stdout.flush()
     except LinUCBError as error:

@@ -25,7 +25,7 @@ from transforms.join import JoinedEvents
 from transforms.model_state import NO_MODEL, InitialModel
 from transforms.reporting import report, reporting
 
-_GATHERED_BYTES = 2**26  # in a shard, and released in a bundle, whose whole output Flink holds on its heap
+_GATHERED_BYTES = 48 * 2**20  # in a shard, and released in a bundle, whose output Flink holds on its heap
 _HOLD_PER_ARM = 10_000  # microseconds; about three times what a visit to an arm takes on Flink
 _BUSY, _BUSY_PER_FEATURE = 200, 4  # an arm's events in one block that are worth a visit of their own
 _ADMITTED_FOR = 60 * SECOND
@@ -35,7 +35,7 @@ class GatherEvents(Stage):
     """Hold a stream's events for `interval`, and reject those of arms past the limit. Gives `JoinedEvents`.
 
     Among many arms a block has only a few events for each, and each visit to an arm costs its whole state.
-    So a stream that lags holds them longer, by at most its lag, or the visits would keep it from catching up.
+    So a stream that lags holds them until it has caught up, but by at most its lag.
     The arms are dealt to `shards` by hash, and each shard takes its share of the limit. The events of a busy
     arm are not held, which saves them two trips between the runner and a worker.
     """
@@ -78,18 +78,18 @@ class _Route(LeanDoFn):
         self._since, self._sent = 0, set[str]()
 
     def process(self, events: Any) -> Iterator[Any]:
-        if (passing := self._passing(events)[events.codes]).any():
+        if self._initial and (passing := self._passing(events, self._initial)[events.codes]).any():
             yield beam.pvalue.TaggedOutput("busy", events if passing.all() else events.take(passing))
             events = events.take(~passing)
         if len(events):
             yield events
 
-    def _passing(self, events: Events) -> Bools:
+    def _passing(self, events: Events, initial: InitialModel) -> Bools:
         """For each of the block's names."""
         counts = np.bincount(events.codes, minlength=len(events.names))
         passing = np.zeros(len(counts), bool)
         busy = np.flatnonzero(counts >= max(_BUSY, _BUSY_PER_FEATURE * self._dimension)).tolist()
-        if busy and self._initial and self._initial.arms_published() < _room(self._dimension, 1) // 2:
+        if busy and initial.arms_published() < _room(self._dimension, 1) // 2:
             if now() - self._since > _ADMITTED_FOR:
                 self._since, self._sent = now(), set()
             passing[busy] = [events.names[code] in self._sent for code in busy]
@@ -104,17 +104,14 @@ def _room(dimension: int, shards: int) -> int:
 class _Held(NamedTuple):
     """What a shard's bag holds."""
 
-    since: int = 0
-    size: int = 0
-    until: int = 0  # when it is to be released, if that is after the interval
+    since: int
+    size: int
+    until: int  # when it is to be released, if that is after the interval
 
     @classmethod
     def read(cls, state: Any) -> "_Held":
-        return (
-            cls(*map(packing.unpack(stored).__getitem__, cls._fields))
-            if (stored := state.read())
-            else cls(now())
-        )
+        fields = packing.unpack(stored) if (stored := state.read()) else {"since": now()}
+        return cls(*(fields.get(name, 0) for name in cls._fields))
 
     def write(self, state: Any) -> None:
         state.write(packing.pack(self._asdict()))

@@ -14,14 +14,13 @@ from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
-from linucb.data.events import RECORD, Events
+from linucb.data.events import GROUP_NOTES, RECORD, Events
 from linucb.data.times import Duration, as_duration, now
 from linucb.errors import LinUCBError
 from linucb.evaluation.groups import GroupSums
 from linucb.evaluation.job_sums import JobSums, sums_path
 from linucb.io import storage
 from linucb.io.experiment_log import group_sums
-from linucb.join.copies import GROUP_NOTES
 from transforms.base import PCollection, Stage, keyed
 
 

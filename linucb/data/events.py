@@ -19,6 +19,7 @@ from linucb.errors import BadRecord, UsageError
 RECORD = "record"  # the note in which events keep their raw fields, while their encoding may still change
 METRIC = "metric:"  # with a metric's name, the note that holds its unweighted value for each joined event
 UNSEEN = "unseen"  # the note that marks a deferred decision, until an impression or a reward proves it shown
+GROUP_NOTES = "control", "share", "visitor"  # of decisions under --control; a share of 0 marks no group
 MAX_METRICS = 32
 
 
@@ -121,10 +122,13 @@ class Events(Block):
         codes = np.concatenate([places[starts[i] + block.codes] for i, block in enumerate(blocks)])
         whole = super().concat(blocks)
         # These notes are 0 for a block that lacks them.
-        sparse = {name for block in blocks for name in block.notes if name.startswith((METRIC, UNSEEN))}
+        sparse = (METRIC, UNSEEN, *GROUP_NOTES)
+        kinds = {n: note.dtype for b in blocks for n, note in b.notes.items() if n.startswith(sparse)}
         filled = {
-            name: np.concatenate([block.notes.get(name, np.zeros(len(block))) for block in blocks])
-            for name in sorted(sparse - whole.notes.keys())
+            name: np.concatenate(
+                [block.notes.get(name, np.zeros(len(block), kinds[name])) for block in blocks]
+            )
+            for name in sorted(kinds.keys() - whole.notes.keys())
         }
         return replace(whole, names=names, codes=codes, notes={**whole.notes, **filled})
 

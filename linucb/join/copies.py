@@ -1,7 +1,7 @@
 """One request may be answered twice, by two servers. A reward that names its arm says which was shown."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +10,6 @@ from linucb.data.arrays import Bools
 from linucb.data.events import Events
 
 Named = tuple[str, str, str | None, int]  # a reward's event id, arm, slot and time
-GROUP_NOTES = "control", "share", "visitor"  # of the decisions that a broker's job reads under --control
-
-
-def together(blocks: Sequence[Events]) -> Events:
-    """As one block, in which a decision with no group has a share of 0 if any other has a group."""
-    if any("share" in block.notes for block in blocks):
-        blocks = [
-            replace(b, notes={**dict.fromkeys(GROUP_NOTES, np.zeros(len(b))), **b.notes}) for b in blocks
-        ]
-    return Events.concat(blocks)
 
 
 def as_shown(earliest: Events, copies: Iterable[Events], rewards: list[Named], wait: int) -> Events:
@@ -35,7 +25,7 @@ def as_shown(earliest: Events, copies: Iterable[Events], rewards: list[Named], w
     disputed = {id_ for id_, named in claims.items() if not _shows(earliest, own[id_], named)}
     if not disputed:
         return earliest
-    rivals = together([block.take(_among(block, disputed)) for block in copies])
+    rivals = Events.concat([block.take(_among(block, disputed)) for block in copies])
     winners: dict[str, Events] = {}
     for id_, rows in _rows_by_id(rivals, disputed).items():
         start, times = earliest.times[own[id_][0]], rivals.times[rows]
@@ -44,7 +34,7 @@ def as_shown(earliest: Events, copies: Iterable[Events], rewards: list[Named], w
             if _shows(copy, range(len(copy)), claims[id_]):
                 winners[id_] = replace(copy, times=np.full(len(copy), start))
                 break
-    return together([earliest.take(~_among(earliest, winners)), *winners.values()])
+    return Events.concat([earliest.take(~_among(earliest, winners)), *winners.values()])
 
 
 def _among(events: Events, ids: Container[str]) -> Bools:

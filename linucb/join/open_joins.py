@@ -16,7 +16,6 @@ from linucb.data.arrays import Bools, Ints, among, groups, texts
 from linucb.data.events import Events, hash_ids
 from linucb.data.tally import Rejected
 from linucb.data.times import END_OF_TIME, NO_TIME
-from linucb.join.copies import together
 from linucb.join.rules import Joined, JoinRules, Rewards, dismiss, dismiss_unmatched, late_message, match
 from linucb.model.revisions import UNREVISED, Revisions
 
@@ -69,7 +68,7 @@ class OpenJoins:
         return slots[max(0, int(share * len(slots)) - 1)] if slots and share < 1 else END_OF_TIME
 
     def fitting(self, now: int, room: int) -> tuple[int, int]:
-        """How far to close towards `now` so as to read about `room` bytes, but one slot at least. And those."""
+        """How far towards `now` the slots fit in `room` bytes, with one at least, and their size."""
         size = 0
         for deadline in sorted(slot for slot, places in self._agenda.items() if places and slot <= now):
             own = self._sizes.get(deadline, room)
@@ -237,7 +236,7 @@ class OpenJoins:
             for place in places
             for _, data in self._take(f"decisions{place}", lambda deadline, _: deadline <= now)
         ]
-        return together(taken) if taken else None
+        return Events.concat(taken) if taken else None
 
     def _take_rewards(self, ids: Ints, now: int) -> tuple[Rewards, Ints]:
         """The blocks that are due or hold one of the ascending hashed `ids`, and each row's deadline."""

@@ -34,9 +34,13 @@ def test_history_counts_once_a_transaction_holds_joins_open_and_a_gap_stops_the_
     with Stream(model, *line) as stream:
         stream.await_learned(120)
         transaction = rewards.begin({"event_id": "aborted", "reward": 1})
-        send(withheld := happening(50, seed=3))
-        time.sleep(6)  # twice the wait and the grace
-        checkpoint_after_now(stream)
+        send(withheld := happening(30, seed=3))
+        time.sleep(6)  # twice the wait and the grace, and twice what one topic may be ahead of the other
+        send(unread := happening(20, seed=6))
+        withheld += unread
+        for _ in range(2):  # the first one's offsets are committed by the time of the second
+            checkpoint_after_now(stream)
+        assert shown.committed(stream.name) == shown.size() - len(unread)
         transaction.abort_transaction(PATIENCE)
         stream.await_learned(170)
         savepoint = stream.stop()

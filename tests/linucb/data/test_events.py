@@ -1,5 +1,7 @@
 """Blocks of events."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from linucb import Events
@@ -18,3 +20,11 @@ def test_each_arm_gets_its_events_from_all_the_blocks_in_their_order():
         assert block.arms.tolist() == [arm] * len(own)
         assert block.contexts.tolist() == [event["context"] for event in own]
         assert block.rewards.tolist() == [event["reward"] for event in own]
+
+
+def test_a_block_without_groups_gets_a_share_of_0_and_the_visitors_keys_stay_whole():
+    plain = Events.of(["a"], [[1.0]], [0])
+    notes = {"control": np.array([1]), "share": np.array([0.5]), "visitor": np.array([2**62 + 1])}
+    both = Events.concat([plain, replace(plain, notes=notes)])
+    found = {name: note.tolist() for name, note in both.notes.items()}
+    assert found == {"control": [0, 1], "share": [0, 0.5], "visitor": [0, 2**62 + 1]}

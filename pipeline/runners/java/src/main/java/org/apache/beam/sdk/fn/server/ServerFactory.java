@@ -7,6 +7,7 @@ import java.net.URI;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
+import linucb.StateWrites;
 import org.apache.beam.model.pipeline.v1.Endpoints.ApiServiceDescriptor;
 import org.apache.beam.vendor.grpc.v1p69p0.io.grpc.BindableService;
 import org.apache.beam.vendor.grpc.v1p69p0.io.grpc.Server;
@@ -74,7 +75,8 @@ public class ServerFactory {
     var builder = NettyServerBuilder.forAddress(new InetSocketAddress(LOOPBACK, port));
     builder.maxInboundMessageSize(Integer.MAX_VALUE).permitKeepAliveTime(19, TimeUnit.SECONDS);
     for (BindableService service : services) {
-      builder.addService(ServerInterceptors.intercept(service, GrpcContextHeaderAccessorProvider.interceptor()));
+      builder.addService(
+          ServerInterceptors.intercept(service, new StateWrites(), GrpcContextHeaderAccessorProvider.interceptor()));
     }
     return builder.build().start();
   }

@@ -119,6 +119,21 @@ def test_a_bundle_is_one_block_and_a_bad_message_costs_only_itself():
     assert (sum(len(block.value) for block in blocks), len(rejected)) == (1, 1)
 
 
+@pytest.mark.parametrize("kind", ["events", "requests"])
+@pytest.mark.parametrize("name", ["^price$", "*"])
+def test_a_field_named_like_a_pattern_does_not_stop_the_job(kind, name):
+    (block,), rejected = gathered(kind, Json(Reading()), [json.dumps(EVENT | {name: 1}).encode()] * 2)
+    rows = block.value.requests if kind == "requests" else block.value
+    assert (rows.contexts.tolist(), rejected) == ([[1, 2]] * 2, [])
+
+
+def test_each_empty_object_is_rejected():
+    assert gathered("events", Json(Reading()), [b"{}"] * 2) == (
+        [],
+        [(f"offset {n}", "missing_arm") for n in (0, 1)],
+    )
+
+
 def test_a_request_without_an_id_takes_its_messages():
     values = [json.dumps({"context": [1, 2]} | more).encode() for more in ({}, {"event_id": "own"})]
     (block,), _ = gathered("requests", Json(Reading()), values)

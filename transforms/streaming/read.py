@@ -124,7 +124,7 @@ def _lightened(block: RequestBlock) -> RequestBlock:
     table = block.table
     if table.records is None:
         return block
-    names = pl.DataFrame(schema=dict.fromkeys(table.columns, pl.Null)).clear(len(table))
+    names = pl.DataFrame(dict.fromkeys(table.columns, pl.repeat(None, len(table), eager=True)))
     return replace(block, table=replace(table, frame=names))
 
 

@@ -50,7 +50,8 @@ def of_json(values: list[bytes]) -> pl.DataFrame | None:
     """
     try:
         longest = orjson.loads(max(values, key=len))
-        if len(longest) > _MOST_FIELDS:
+        # Polars takes a name with a ^ or * for a pattern of names.
+        if not 0 < len(longest) <= _MOST_FIELDS or re.search(r'[\\"^*]', "".join(longest)):
             return None
         shapes = {name: _shape(value) for name, value in longest.items()}
         members = (
@@ -58,9 +59,10 @@ def of_json(values: list[bytes]) -> pl.DataFrame | None:
             for name, (_, pattern) in shapes.items()
         )
         pattern = rf"^\{{ *{''.join(members)}\}}\r?\n?$"
-        if re.search(r'[\\"]', "".join(shapes)) or not _lines(values).str.contains(pattern).all():
+        if not (lines := _lines(values)).str.contains(pattern).all():
             return None
-        frame = pl.read_ndjson(b"\n".join(values), schema={name: kind for name, (kind, _) in shapes.items()})
+        kinds = pl.Struct({name: kind for name, (kind, _) in shapes.items()})
+        frame = lines.str.json_decode(kinds).struct.unnest()  # read_ndjson is slower on lists
     except _FAULTS:
         return None
     if len(frame) != len(values):

@@ -197,7 +197,7 @@ def stream(folder, load):
             smooth = load.arms == ARMS and load.wait == 1
             runs.append(timed(job, decisions.size if asking else job.learned, load.count, smooth))
             waits += answers(job, requests, decisions, ridge) if asking else []
-        check_model(model, ridge)
+        check_model(first if asking else model, ridge)  # a job that learns nothing writes no model
     rates, *used = zip(*runs, strict=True)
     row(load.title, f"{load.count:,}", spread(rates), *(f"{median(seconds):.1f}" for seconds in used))
     if waits:

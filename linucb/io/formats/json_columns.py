@@ -43,6 +43,10 @@ def _lines(values: list[bytes]) -> pl.Series:
     return pl.Series(values, dtype=pl.Binary).cast(pl.String)
 
 
+def _on_all_cores(lines: pl.Series, work: pl.Expr) -> pl.Series:
+    return lines.to_frame().lazy().select(work).collect(engine="streaming").to_series().rechunk()
+
+
 def of_json(values: list[bytes]) -> pl.DataFrame | None:
     """None unless each object has the longest one's fields, or some of them, in its order and types.
 
@@ -59,10 +63,11 @@ def of_json(values: list[bytes]) -> pl.DataFrame | None:
             for name, (_, pattern) in shapes.items()
         )
         pattern = rf"^\{{ *{''.join(members)}\}}\r?\n?$"
-        if not (lines := _lines(values)).str.contains(pattern).all():
+        lines, line = _lines(values), pl.first().str
+        if not _on_all_cores(lines, line.contains(pattern)).all():
             return None
         kinds = pl.Struct({name: kind for name, (kind, _) in shapes.items()})
-        frame = lines.str.json_decode(kinds).struct.unnest()  # read_ndjson is slower on lists
+        frame = _on_all_cores(lines, line.json_decode(kinds)).struct.unnest()  # faster than read_ndjson
     except _FAULTS:
         return None
     if len(frame) != len(values):
